@@ -1,0 +1,155 @@
+// Package redisflags turns the command line's connection flags into a Redis configuration.
+package redisflags
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/snowfence/snowfence/internal/cli/terminal"
+	"github.com/snowfence/snowfence/internal/dial"
+	"github.com/snowfence/snowfence/internal/redisconn"
+)
+
+// Environment variables, which keep passwords out of the process list.
+const (
+	urlVariable              = "SNOWFENCE_REDIS_URL"
+	sentinelPasswordVariable = "SNOWFENCE_SENTINEL_PASSWORD"
+)
+
+var modes = map[string]redisconn.Mode{
+	"": "", "standalone": redisconn.Standalone, "sentinel": redisconn.Sentinel, "cluster": redisconn.Cluster,
+}
+
+// Flags holds the values of the connection flags.
+type Flags struct {
+	url, mode, masterName string
+	sentinelAuth          redisconn.Credentials
+	tls                   bool
+	ca, cert, key, name   string
+}
+
+// AddFlags adds the connection flags to cmd.
+func (f *Flags) AddFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.url, "redis", "", "redis[s]://[user:password@]host[:port][,host...][/database] (default $"+urlVariable+")")
+	flags.StringVar(&f.mode, "mode", "", "standalone, sentinel or cluster (default: ask the server)")
+	flags.StringVar(&f.masterName, "master-name", "", "the master that the sentinels monitor (default: the only one)")
+	flags.StringVar(&f.sentinelAuth.Username, "sentinel-username", "", "ACL user on the sentinels")
+	flags.StringVar(&f.sentinelAuth.Password, "sentinel-password", "", "password of the sentinels (default $"+sentinelPasswordVariable+")")
+	flags.BoolVar(&f.tls, "tls", false, "use TLS; implied by rediss:// and by the other --tls flags")
+	flags.StringVar(&f.ca, "tls-ca", "", "PEM file of the CA to trust (default: the system's)")
+	flags.StringVar(&f.cert, "tls-cert", "", "PEM file of the client certificate")
+	flags.StringVar(&f.key, "tls-key", "", "PEM file of the client certificate's key")
+	flags.StringVar(&f.name, "tls-server-name", "", "name that the servers' certificates must carry")
+	_ = cmd.RegisterFlagCompletionFunc("mode",
+		cobra.FixedCompletions([]string{"standalone", "sentinel", "cluster"}, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// Given reports whether the flags or the environment name a server.
+func (f *Flags) Given() bool { return f.rawURL() != "" }
+
+func (f *Flags) rawURL() string { return strings.TrimSpace(cmp.Or(f.url, os.Getenv(urlVariable))) }
+
+// Config returns the configuration, asking the server for whatever the flags leave open. If only that question
+// fails, the configuration is returned with the error.
+func (f *Flags) Config(ctx context.Context) (redisconn.Config, error) {
+	if !f.Given() {
+		return redisconn.Config{}, terminal.Usagef("say where Redis is, with --redis redis://host:6379 or $%s", urlVariable)
+	}
+	config, secure, err := parseURL(f.rawURL())
+	if err != nil {
+		return redisconn.Config{}, terminal.Usagef("--redis: %w", err)
+	}
+	var known bool
+	if config.Mode, known = modes[strings.ToLower(f.mode)]; !known {
+		return redisconn.Config{}, terminal.Usagef("--mode %q: use standalone, sentinel or cluster", f.mode)
+	}
+	config.MasterName, config.SentinelAuth = f.masterName, f.sentinelAuth
+	config.SentinelAuth.Password = cmp.Or(f.sentinelAuth.Password, os.Getenv(sentinelPasswordVariable))
+	if secure || f.tls || f.ca+f.cert+f.key+f.name != "" {
+		if config.TLS, err = f.readTLS(); err != nil {
+			return redisconn.Config{}, terminal.Usagef("TLS: %w", err)
+		}
+	}
+	return config.Discover(ctx)
+}
+
+func (f *Flags) readTLS() (*dial.TLS, error) {
+	var errs []error
+	read := func(path string) []byte {
+		if path == "" {
+			return nil
+		}
+		data, err := os.ReadFile(path)
+		errs = append(errs, err)
+		return data
+	}
+	material := &dial.TLS{CA: read(f.ca), Cert: read(f.cert), Key: read(f.key), ServerName: f.name}
+	if err := errors.Join(errs...); err != nil {
+		return nil, err
+	}
+	_, err := material.Config()
+	return material, err
+}
+
+// parseURL never repeats its input in an error, since that may hold a password.
+func parseURL(raw string) (config redisconn.Config, secure bool, err error) {
+	scheme, rest, found := strings.Cut(raw, "://")
+	if !found {
+		scheme, rest = "redis", raw
+	}
+	switch strings.ToLower(scheme) {
+	case "redis", "valkey":
+	case "rediss", "valkeys":
+		secure = true
+	default:
+		return config, false, errors.New("the URL must start with redis:// or rediss://")
+	}
+	if at := strings.LastIndex(rest, "@"); at >= 0 {
+		if config.Auth, err = parseCredentials(rest[:at]); err != nil {
+			return config, false, err
+		}
+		rest = rest[at+1:]
+	}
+	if strings.Contains(rest, "?") {
+		return config, false, errors.New("the URL takes no ?options; use the flags in --help")
+	}
+	hosts, database, _ := strings.Cut(rest, "/")
+	if config.Database, err = strconv.Atoi(cmp.Or(database, "0")); err != nil || config.Database < 0 {
+		return config, false, errors.New("the URL's path must be a database number, as in redis://host:6379/0")
+	}
+	for address := range strings.SplitSeq(hosts, ",") {
+		if address = strings.TrimSpace(address); !strings.Contains(address, ":") || strings.HasSuffix(address, "]") {
+			address += ":6379"
+		}
+		host, port, err := net.SplitHostPort(address)
+		if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil || host == "" {
+			return config, false, fmt.Errorf("address %d is not host or host:port", len(config.Addresses)+1)
+		}
+		config.Addresses = append(config.Addresses, address)
+	}
+	return config, secure, nil
+}
+
+// parseCredentials reads "user:password" or, as redis-cli does, a password alone.
+func parseCredentials(userinfo string) (redisconn.Credentials, error) {
+	user, password, found := strings.Cut(userinfo, ":")
+	if !found {
+		user, password = "", userinfo
+	}
+	user, userErr := url.PathUnescape(user)
+	password, passwordErr := url.PathUnescape(password)
+	if userErr != nil || passwordErr != nil {
+		return redisconn.Credentials{}, errors.New("write a % in the user name or password as %25")
+	}
+	return redisconn.Credentials{Username: user, Password: password}, nil
+}

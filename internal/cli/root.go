@@ -1,0 +1,58 @@
+// Package cli assembles the snowfence command line. Each command is a package beneath it.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/snowfence/snowfence/internal/cli/terminal"
+)
+
+// Run runs the command line and returns its exit status: 0 fine, 1 failed or found a problem, 2 wrong usage.
+func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
+	root := newRoot()
+	root.SetArgs(args)
+	root.SetIn(stdin)
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	// Cobra checks the command's name, flags and arguments before this hook, and gives those errors no type.
+	parsed := false
+	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups())
+		parsed = err == nil
+		return err
+	}
+
+	cmd, err := root.ExecuteContextC(ctx)
+	if err == nil {
+		return 0
+	}
+	if errors.Is(err, terminal.ErrProblemFound) {
+		return 1
+	}
+	fmt.Fprint(stderr, "error: ")
+	for line := range strings.SplitSeq(strings.TrimSpace(err.Error()), "\n") {
+		fmt.Fprintln(stderr, terminal.Safe(strings.ReplaceAll(line, "\t", "  ")))
+	}
+	if _, usage := errors.AsType[terminal.UsageError](err); usage || !parsed {
+		fmt.Fprintf(stderr, "See '%s --help'.\n", cmd.CommandPath())
+		return 2
+	}
+	return 1
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "snowfence",
+		Short:         "Keep a Redis cache from burying the database behind it",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.AddCommand()
+	return root
+}

@@ -1,0 +1,100 @@
+// Package redisconn is the only place that builds Redis connections.
+//
+// Its clients honour context deadlines and never retry on their own: go-redis would replay whole pipelines,
+// and only the caller knows whether that is safe.
+package redisconn
+
+import (
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+	"github.com/redis/go-redis/v9/maintnotifications"
+
+	"github.com/snowfence/snowfence/internal/dial"
+)
+
+// Mode is the way a Redis deployment is laid out.
+type Mode string
+
+// The modes.
+const (
+	Standalone Mode = "Standalone"
+	Sentinel   Mode = "Sentinel"
+	Cluster    Mode = "Cluster"
+)
+
+const (
+	dialTimeout = 3 * time.Second
+	ioTimeout   = 10 * time.Second
+)
+
+// Every failure reaches the caller as an error; go-redis would also print it over a progress bar or a JSON log.
+func init() { logging.Disable() }
+
+// Credentials are an ACL user, or only a password for the default user.
+type Credentials struct {
+	Username, Password string
+}
+
+// Config says where a Redis deployment is and how to log in to it.
+type Config struct {
+	Mode Mode
+	// Addresses are the server, the sentinels, or some of the cluster's nodes, as host:port.
+	Addresses []string
+	Database  int
+	Auth      Credentials
+	// MasterName and SentinelAuth apply in Sentinel mode.
+	MasterName   string
+	SentinelAuth Credentials
+	// TLS is nil for plain TCP.
+	TLS *dial.TLS
+	// Namespace is where short host names resolve; empty leaves them to the system.
+	Namespace string
+}
+
+// Client returns a client that routes commands to the deployment's masters. The caller closes it.
+func (c Config) Client() redis.UniversalClient {
+	options := c.options(c.Addresses, c.Auth)
+	switch c.Mode {
+	case Sentinel:
+		options.MasterName = c.MasterName
+		options.SentinelUsername, options.SentinelPassword = c.SentinelAuth.Username, c.SentinelAuth.Password
+		return redis.NewFailoverClient(options.Failover())
+	case Cluster:
+		return redis.NewClusterClient(options.Cluster())
+	default:
+		return redis.NewClient(options.Simple())
+	}
+}
+
+// Node returns a client for the one data node at address, whatever its role. The caller closes it.
+func (c Config) Node(address string) *redis.Client {
+	return redis.NewClient(c.options([]string{address}, c.Auth).Simple())
+}
+
+// SentinelNode returns a client for the one sentinel at address. The caller closes it.
+func (c Config) SentinelNode(address string) *redis.SentinelClient {
+	options := c.options([]string{address}, c.SentinelAuth).Simple()
+	options.DB = 0
+	return redis.NewSentinelClient(options)
+}
+
+func (c Config) options(addresses []string, auth Credentials) *redis.UniversalOptions {
+	return &redis.UniversalOptions{
+		Addrs:                 addresses,
+		DB:                    c.Database,
+		Username:              auth.Username,
+		Password:              auth.Password,
+		Dialer:                c.Dial,
+		DialTimeout:           dialTimeout,
+		DialerRetries:         1,
+		ReadTimeout:           ioTimeout,
+		WriteTimeout:          ioTimeout,
+		ContextTimeoutEnabled: true,
+		MaxRetries:            -1,
+		// Proxies and managed services reject CLIENT SETINFO and maintenance notifications.
+		DisableIdentity:          true,
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
+	}
+}

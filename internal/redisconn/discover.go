@@ -1,0 +1,77 @@
+package redisconn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// Discover fills in an empty Mode, and an empty MasterName in Sentinel mode, by asking the servers.
+func (c Config) Discover(ctx context.Context) (Config, error) {
+	var err error
+	if c.Mode == "" {
+		if c.Mode, err = firstAnswer(ctx, c.Addresses, c.modeOf); err != nil {
+			return c, err
+		}
+	}
+	if c.Mode == Sentinel && c.MasterName == "" {
+		c.MasterName, err = firstAnswer(ctx, c.Addresses, c.onlyMasterName)
+	}
+	return c, err
+}
+
+// modeOf tries both logins, since it cannot know yet whether address is a sentinel.
+func (c Config) modeOf(ctx context.Context, address string) (Mode, error) {
+	mode, err := c.modeAs(ctx, address, c.Auth)
+	if _, refused := errors.AsType[redis.Error](err); refused && c.SentinelAuth != c.Auth {
+		if other, otherErr := c.modeAs(ctx, address, c.SentinelAuth); otherErr == nil && other == Sentinel {
+			return Sentinel, nil
+		}
+	}
+	if err != nil {
+		return "", fmt.Errorf("asking %s for its mode: %w", address, err)
+	}
+	return mode, nil
+}
+
+func (c Config) modeAs(ctx context.Context, address string, auth Credentials) (Mode, error) {
+	c.Auth, c.Database = auth, 0
+	node := c.Node(address)
+	defer node.Close()
+	defer context.AfterFunc(ctx, func() { _ = node.Close() })()
+	hello := redis.NewMapStringInterfaceCmd(ctx, "hello")
+	if err := node.Process(ctx, hello); Denied(err) {
+		return Standalone, nil // a proxy, which looks like one server
+	} else if err != nil {
+		return "", err
+	}
+	switch hello.Val()["mode"] {
+	case "sentinel":
+		return Sentinel, nil
+	case "cluster":
+		return Cluster, nil
+	default:
+		return Standalone, nil
+	}
+}
+
+func (c Config) onlyMasterName(ctx context.Context, address string) (string, error) {
+	sentinel := c.SentinelNode(address)
+	defer sentinel.Close()
+	defer context.AfterFunc(ctx, func() { _ = sentinel.Close() })()
+	masters := redis.NewMapStringStringSliceCmd(ctx, "sentinel", "masters")
+	if err := sentinel.Process(ctx, masters); err != nil {
+		return "", fmt.Errorf("sentinel %s: %w", address, err)
+	}
+	var names []string
+	for _, master := range masters.Val() {
+		names = append(names, master["name"])
+	}
+	if len(names) != 1 {
+		return "", fmt.Errorf("sentinel %s monitors %d masters (%s): name one", address, len(names), strings.Join(names, ", "))
+	}
+	return names[0], nil
+}

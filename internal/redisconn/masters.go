@@ -1,0 +1,113 @@
+package redisconn
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/snowfence/snowfence/internal/sidekey"
+)
+
+// SlotRange is a run of cluster slots, both ends included.
+type SlotRange struct {
+	First, Last int
+}
+
+// Master is the node that takes one shard's writes. Outside a cluster, the only master holds every slot.
+type Master struct {
+	Address string
+	// Slots is in ascending order and never empty.
+	Slots []SlotRange
+}
+
+// Masters asks the deployment afresh for its masters, ordered by their first slot. It trusts the first sentinel or
+// node that answers; slots that nobody serves are in no master's list.
+func (c Config) Masters(ctx context.Context) ([]Master, error) {
+	switch c.Mode {
+	case Sentinel:
+		return firstAnswer(ctx, c.Addresses, c.sentinelMaster)
+	case Cluster:
+		return firstAnswer(ctx, c.Addresses, c.clusterMasters)
+	default:
+		return soleMaster(c.Addresses[0]), nil
+	}
+}
+
+func soleMaster(address string) []Master {
+	return []Master{{Address: address, Slots: []SlotRange{{0, sidekey.Slots - 1}}}}
+}
+
+// firstAnswer asks every address at once, so that a frozen one costs no time.
+func firstAnswer[T any](ctx context.Context, addresses []string, ask func(context.Context, string) (T, error)) (none T, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	type answer struct {
+		value T
+		err   error
+	}
+	answers := make(chan answer, len(addresses))
+	for _, address := range addresses {
+		go func() {
+			value, err := ask(ctx, address)
+			answers <- answer{value, err}
+		}()
+	}
+	for range addresses {
+		got := <-answers
+		if got.err == nil {
+			return got.value, nil
+		}
+		// A server's refusal says more than another's silence.
+		if _, refused := errors.AsType[redis.Error](got.err); refused || err == nil {
+			err = got.err
+		}
+	}
+	return none, err
+}
+
+func (c Config) sentinelMaster(ctx context.Context, address string) ([]Master, error) {
+	sentinel := c.SentinelNode(address)
+	defer sentinel.Close()
+	defer context.AfterFunc(ctx, func() { _ = sentinel.Close() })()
+	master, err := sentinel.GetMasterAddrByName(ctx, c.MasterName).Result()
+	if errors.Is(err, redis.Nil) || err == nil && len(master) != 2 {
+		return nil, fmt.Errorf("sentinel %s monitors no master named %q", address, c.MasterName)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("sentinel %s: %w", address, err)
+	}
+	return soleMaster(net.JoinHostPort(master[0], master[1])), nil
+}
+
+func (c Config) clusterMasters(ctx context.Context, address string) ([]Master, error) {
+	node := c.Node(address)
+	defer node.Close()
+	defer context.AfterFunc(ctx, func() { _ = node.Close() })()
+	ranges, err := node.ClusterSlots(ctx).Result()
+	if err != nil {
+		return nil, fmt.Errorf("node %s: %w", address, err)
+	}
+	if len(ranges) == 0 {
+		return nil, fmt.Errorf("node %s knows no assigned slots", address)
+	}
+	slices.SortFunc(ranges, func(a, b redis.ClusterSlot) int { return cmp.Compare(a.Start, b.Start) })
+	var masters []Master
+	for _, r := range ranges {
+		owner := r.Nodes[0].Addr
+		// A node that has met no other does not know its own address.
+		if name, port, _ := net.SplitHostPort(owner); name == "" {
+			owner = net.JoinHostPort(host(address), port)
+		}
+		i := slices.IndexFunc(masters, func(m Master) bool { return m.Address == owner })
+		if i < 0 {
+			i, masters = len(masters), append(masters, Master{Address: owner})
+		}
+		masters[i].Slots = append(masters[i].Slots, SlotRange{r.Start, r.End})
+	}
+	return masters, nil
+}

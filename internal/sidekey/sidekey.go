@@ -1,0 +1,39 @@
+// Package sidekey names the keys that Snowfence keeps in Redis beside the user's data.
+//
+// A side key is "snowfence:{TAG}KIND:NAME". TAG puts it in a chosen cluster slot, whatever braces NAME holds,
+// so one script may touch a data key and its side keys. Every side key must be written with an expiry.
+//
+// These names are stored data: workers, operators and clients of different releases must agree on them.
+package sidekey
+
+import "time"
+
+// Prefix starts every side key.
+const Prefix = "snowfence:"
+
+// TombstoneTTL is the least time a tombstone lives. A row that was read longer ago than this must be read again
+// before it is written.
+const TombstoneTTL = time.Minute
+
+// Invalidating exists on a server that is not a cluster node whenever any tombstone may. A client sets it, for
+// InvalidatingTTL, before each tombstone, so a bulk writer that watches it and finds it absent need not check each key.
+const (
+	Invalidating    = Prefix + "invalidating"
+	InvalidatingTTL = 2 * TombstoneTTL
+)
+
+// Tombstone names the key that exists for a while after a client has set or deleted key.
+func Tombstone(key string) string { return inSlot(Slot(key), "t", key) }
+
+// Lease names the key that holds the right to load key, or the mark that the origin does not have it.
+func Lease(key string) string { return inSlot(Slot(key), "l", key) }
+
+// Marker names the key that a finished warm-up leaves in slot, to show later that the shard has kept its data.
+func Marker(slot int, warmup string) string { return inSlot(slot, "marker", warmup) }
+
+// Progress names the key that holds a run's progress and checkpoint.
+func Progress(run string) string { return inSlot(Slot(run), "run", run) }
+
+func inSlot(slot int, kind, name string) string {
+	return Prefix + "{" + tags()[slot] + "}" + kind + ":" + name
+}

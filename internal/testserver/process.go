@@ -1,0 +1,212 @@
+// Package testserver starts real servers on loopback for tests, benchmarks and the demo.
+//
+// Programs come from bin/tools, where 'make tools' puts them, or else from PATH. A missing program is a failure.
+package testserver
+
+import (
+	"context"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// TB is the part of testing.TB that the servers need, so that programs can start them too.
+type TB interface {
+	Helper()
+	Cleanup(func())
+	Fatalf(format string, args ...any)
+}
+
+// patience bounds every wait. It is generous because tests share few cores with their servers.
+const patience = 90 * time.Second
+
+// Eventually calls try until it returns nil, and fails with its last error if that takes too long.
+func Eventually(t TB, what string, try func() error) {
+	t.Helper()
+	deadline := time.Now().Add(patience)
+	for pause := 5 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		err := try()
+		if err == nil {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("timed out waiting for %s: %v", what, err)
+		}
+		time.Sleep(pause)
+	}
+}
+
+func must(t TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}
+
+// Root returns the top of the checkout that holds the working directory.
+func Root(t TB) string {
+	t.Helper()
+	dir, err := os.Getwd()
+	must(t, err)
+	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		if _, err := os.Stat(filepath.Join(dir, "hack", "install-tools.sh")); err == nil {
+			return dir
+		}
+	}
+	t.Fatalf("the working directory is not inside the Snowfence checkout")
+	return ""
+}
+
+// Program returns the path of a program that belongs to one of the tools in hack/install-tools.sh.
+func Program(t TB, tool, name string) string {
+	t.Helper()
+	for _, candidate := range []string{filepath.Join(Root(t), "bin", "tools", tool, "bin", name), name, "/usr/sbin/" + name} {
+		if path, err := exec.LookPath(candidate); err == nil {
+			return path
+		}
+	}
+	t.Fatalf("%s is not in bin/tools/%s or on PATH: run 'make tools'", name, tool)
+	return ""
+}
+
+// Dir returns a new folder that is removed at clean-up. Its path is short enough to hold a Unix socket.
+func Dir(t TB) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("", "snowfence")
+	must(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
+}
+
+// Port reserves a loopback TCP port until clean-up, so that a server can stop and start on it again.
+//
+// The port and the cluster bus port 10000 above it lie below the range that outgoing connections draw from.
+// The reservation is the UDP port of the same number, which keeps other test processes from choosing it too.
+func Port(t TB) int {
+	t.Helper()
+	var listen net.ListenConfig
+	for {
+		port := 12000 + rand.IntN(10000)
+		claim, err := listen.ListenPacket(context.Background(), "udp", loopback(port))
+		if err != nil {
+			continue
+		}
+		t.Cleanup(func() { _ = claim.Close() })
+		if free, err := listen.Listen(context.Background(), "tcp", loopback(port)); err == nil {
+			must(t, free.Close())
+			return port
+		}
+	}
+}
+
+func loopback(port int) string { return net.JoinHostPort("127.0.0.1", strconv.Itoa(port)) }
+
+// Process is a server that can be killed, frozen and started again. It is killed at clean-up.
+type Process struct {
+	// Dir holds the server's data and its log.
+	Dir string
+
+	t       TB
+	command func() *exec.Cmd
+	ready   func() error
+
+	mu     sync.Mutex
+	cmd    *exec.Cmd
+	exited chan struct{}
+}
+
+func newProcess(t TB, dir string, command func() *exec.Cmd, ready func() error) *Process {
+	p := &Process{Dir: dir, t: t, command: command, ready: ready}
+	t.Cleanup(p.Kill)
+	return p
+}
+
+// Start runs the server and waits until it answers.
+func (p *Process) Start() {
+	p.t.Helper()
+	log, err := os.OpenFile(filepath.Join(p.Dir, "log"), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	must(p.t, err)
+	defer log.Close()
+	cmd, exited := p.command(), make(chan struct{})
+	cmd.Dir, cmd.Stdout, cmd.Stderr = p.Dir, log, log
+	must(p.t, cmd.Start())
+	go func() {
+		_ = cmd.Wait()
+		close(exited)
+	}()
+	p.mu.Lock()
+	p.cmd, p.exited = cmd, exited
+	p.mu.Unlock()
+
+	Eventually(p.t, cmd.Path+" to answer", func() error {
+		select {
+		case <-exited:
+			p.t.Fatalf("%s exited:\n%s", cmd.Path, p.Log())
+		default:
+		}
+		return p.ready()
+	})
+}
+
+// Log returns what the server has printed.
+func (p *Process) Log() string {
+	text, _ := os.ReadFile(filepath.Join(p.Dir, "log"))
+	return string(text)
+}
+
+// Kill ends the server and its children as a crash would, and waits for it.
+func (p *Process) Kill() {
+	if exited := p.signal(syscall.SIGKILL); exited != nil {
+		<-exited
+	}
+}
+
+// Restart kills the server and starts it again on the same port and data.
+func (p *Process) Restart() {
+	p.t.Helper()
+	p.Kill()
+	p.Start()
+}
+
+// Freeze stops the server from running; it still accepts connections.
+func (p *Process) Freeze() { p.signal(syscall.SIGSTOP) }
+
+// Thaw undoes Freeze.
+func (p *Process) Thaw() { p.signal(syscall.SIGCONT) }
+
+// signal sends sig to the server's process group. It returns nil if the server is not running.
+func (p *Process) signal(sig syscall.Signal) <-chan struct{} {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.cmd == nil {
+		return nil
+	}
+	select {
+	case <-p.exited:
+		return nil
+	default:
+		_ = syscall.Kill(-p.cmd.Process.Pid, sig)
+		return p.exited
+	}
+}
+
+// command prepares a program that runs in its own process group and does not outlive this process.
+func command(path string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(context.Background(), path, args...)
+	cmd.SysProcAttr = processAttributes()
+	return cmd
+}
+
+// run runs a set-up program to its end.
+func run(t TB, cmd *exec.Cmd) {
+	t.Helper()
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", cmd, err, output)
+	}
+}

@@ -1,0 +1,33 @@
+package policy
+
+import (
+	"math/bits"
+	"math/rand/v2"
+	"time"
+)
+
+// goldenStep is 2^64 divided by the golden ratio. Its multiples fill a range more evenly than those of any other step.
+const goldenStep = 0x9E3779B97F4A7C15
+
+// RandomTTL returns the expiry to give one key in Redis: TTL, a random share of Jitter, and StaleFor.
+func (p Policy) RandomTTL() time.Duration {
+	return p.ttlAt(rand.Uint64())
+}
+
+// EvenTTL returns the expiry to give the n-th of many keys that are written together. Any run of consecutive n
+// covers the jitter window evenly, which random shares do not.
+func (p Policy) EvenTTL(n uint64) time.Duration {
+	return p.ttlAt(n * goldenStep)
+}
+
+// ttlAt returns the expiry at position/2^64 of the way through the jitter window, in whole milliseconds.
+func (p Policy) ttlAt(position uint64) time.Duration {
+	share, _ := bits.Mul64(position, uint64(p.Jitter.Milliseconds()))
+	return p.TTL + time.Duration(share)*time.Millisecond + p.StaleFor
+}
+
+// Stale reports whether a key with this much time left in Redis is due for a refresh.
+// A negative time, which is how Redis reports a key with no TTL, is fresh.
+func (p Policy) Stale(remaining time.Duration) bool {
+	return remaining >= 0 && remaining < p.StaleFor
+}
