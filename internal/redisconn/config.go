@@ -5,6 +5,7 @@
 package redisconn
 
 import (
+	"crypto/tls"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -62,6 +63,10 @@ func (c Config) Client() redis.UniversalClient {
 		options.SentinelUsername, options.SentinelPassword = c.SentinelAuth.Username, c.SentinelAuth.Password
 		return redis.NewFailoverClient(options.Failover())
 	case Cluster:
+		if c.TLS != nil {
+			// Dial does the handshake. This only makes go-redis take the nodes' TLS ports from CLUSTER SHARDS.
+			options.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12}
+		}
 		return redis.NewClusterClient(options.Cluster())
 	default:
 		return redis.NewClient(options.Simple())

@@ -46,10 +46,6 @@ func (r *Redis) formed(ctx context.Context, node *Node) error {
 			return fmt.Errorf("replica %s: %w", replica.Addr, err)
 		}
 	}
-	// Shard ids spread later than roles, and until then go-redis takes a replica for its shard's master.
-	if shards, err := node.Client.ClusterShards(ctx).Result(); err == nil && len(shards) != shardCount {
-		return fmt.Errorf("%s sees %d shards", node.Addr, len(shards))
-	}
 	if err := replyHas(node.Client.ClusterInfo(ctx), fmt.Sprintf("cluster_slots_ok:%d", sidekey.Slots)); err != nil {
 		return err
 	}
