@@ -1,0 +1,19 @@
+package source
+
+import (
+	"slices"
+	"strings"
+)
+
+// Index returns the position of the column with this name or, failing that, of the only one that differs from it in
+// letter case alone. It returns -1 if there is none.
+func (c *Columns) Index(name string) int {
+	if i := slices.Index(c.Names, name); i >= 0 {
+		return i
+	}
+	alike := func(other string) bool { return strings.EqualFold(name, other) }
+	if i := slices.IndexFunc(c.Names, alike); i >= 0 && !slices.ContainsFunc(c.Names[i+1:], alike) {
+		return i
+	}
+	return -1
+}

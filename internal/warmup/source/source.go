@@ -1,0 +1,66 @@
+// Package source is the contract between a warm-up and the places that it reads from.
+//
+// A source only reads. Pacing, retries, counting, keys, values and checkpoints belong to the warm-up.
+package source
+
+import (
+	"context"
+	"fmt"
+)
+
+// Source is a sequence of rows that can be read again, from its start or from a cursor.
+type Source interface {
+	// Open returns a reader of the rows after cursor, which is nil for the start and otherwise a [Page.Cursor] of
+	// this source, perhaps from another process. The context lasts until the reader is closed.
+	Open(ctx context.Context, cursor []byte) (Reader, error)
+}
+
+// Reader is one pass over a source. One goroutine uses it.
+type Reader interface {
+	// Read appends rows to an empty page until it is [Page.Full], or fewer. It returns io.EOF, with or without rows,
+	// once the source is known to be complete. After any other error the page is discarded and the reader closed.
+	// It returns soon after ctx ends.
+	Read(ctx context.Context, page *Page) error
+	// Close releases the reader's connections and files.
+	Close()
+}
+
+// The reasons that sources share. They are shown in a warm-up's status.
+const (
+	// Unreachable is a server or file that cannot be reached, or a connection that broke.
+	Unreachable = "SourceUnreachable"
+	// Denied is a refused login or a missing permission.
+	Denied = "SourceDenied"
+	// Invalid is a DSN, URL or setting that cannot be used.
+	Invalid = "SourceInvalid"
+	// Malformed is content that cannot be parsed, or that is cut off.
+	Malformed = "SourceMalformed"
+	// Changed is a source that no longer matches a cursor. The warm-up starts again from the first row.
+	Changed = "SourceChanged"
+	// QueryFailed is a query that the database rejects or cancels.
+	QueryFailed = "QueryFailed"
+	// UnknownColumn is a column that the spec names and the source lacks.
+	UnknownColumn = "UnknownColumn"
+)
+
+// Error is a failure that is fit for a status. Sources return no other errors, apart from io.EOF and the context's.
+type Error struct {
+	// Reason is the cause in CamelCase.
+	Reason string
+	// Message names the cause and the fix. It holds no password, DSN, URL query, key name or row value.
+	Message string
+	// Temporary makes the warm-up wait and open the source again at the last cursor, a few times.
+	Temporary bool
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Errorf returns an error that ends the run.
+func Errorf(reason, format string, args ...any) error {
+	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Temporaryf returns an error that another try may cure.
+func Temporaryf(reason, format string, args ...any) error {
+	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...), Temporary: true}
+}
