@@ -1,0 +1,121 @@
+package health
+
+// Code identifies a kind of finding. Codes are stable: alerts may match on them.
+type Code string
+
+// Severity says how soon a finding needs attention.
+type Severity string
+
+// The severities. Critical and Warning make their condition False; Info marks what cannot be seen, and makes it Unknown.
+const (
+	Critical Severity = "Critical"
+	Warning  Severity = "Warning"
+	Info     Severity = "Info"
+)
+
+// Findings about Ready.
+const (
+	AuthenticationFailed Code = "AuthenticationFailed"
+	TLSFailed            Code = "TLSFailed"
+	WrongMode            Code = "WrongMode"
+	WrongDatabase        Code = "WrongDatabase"
+	UnknownMasterName    Code = "UnknownMasterName"
+	NotRedis             Code = "NotRedis"
+	AddressForbidden     Code = "AddressForbidden"
+	Rejected             Code = "Rejected"
+	Loading              Code = "Loading"
+	Busy                 Code = "Busy"
+	ConnectionRefused    Code = "ConnectionRefused"
+	NameNotFound         Code = "NameNotFound"
+	Unreachable          Code = "Unreachable"
+	MasterIsReplica      Code = "MasterIsReplica"
+	MultipleMasters      Code = "MultipleMasters"
+	SlotsUncovered       Code = "SlotsUncovered"
+	SlotsFailing         Code = "SlotsFailing"
+	ClusterDown          Code = "ClusterDown"
+	TopologyUnknown      Code = "TopologyUnknown"
+	TooManyNodes         Code = "TooManyNodes"
+)
+
+// Findings about Redundant.
+const (
+	NoQuorum            Code = "NoQuorum"
+	NoMajority          Code = "NoMajority"
+	NoPromotableReplica Code = "NoPromotableReplica"
+	SentinelsDisagree   Code = "SentinelsDisagree"
+	MasterSeenDown      Code = "MasterSeenDown"
+	NoReplica           Code = "NoReplica"
+	NodesDisagree       Code = "NodesDisagree"
+	DeadSentinel        Code = "DeadSentinel"
+	SentinelUnavailable Code = "SentinelUnavailable"
+	TooFewSentinels     Code = "TooFewSentinels"
+	ReplicaUnavailable  Code = "ReplicaUnavailable"
+	ReplicaLinkDown     Code = "ReplicaLinkDown"
+	ReplicaLagging      Code = "ReplicaLagging"
+	OpenSlots           Code = "OpenSlots"
+	ReplicationUnknown  Code = "ReplicationUnknown"
+	FailoverUnknown     Code = "FailoverUnknown"
+)
+
+// Findings about Durable.
+const (
+	SaveFailing        Code = "SaveFailing"
+	ReplicasAtRisk     Code = "ReplicasAtRisk"
+	NoPersistence      Code = "NoPersistence"
+	RDBOnly            Code = "RDBOnly"
+	NoRDBPreamble      Code = "NoRDBPreamble"
+	PersistenceUnknown Code = "PersistenceUnknown"
+)
+
+// Findings about MemoryHealthy.
+const (
+	NearMemoryLimit Code = "NearMemoryLimit"
+	FastEviction    Code = "FastEviction"
+	NoMemoryLimit   Code = "NoMemoryLimit"
+	MemoryUnknown   Code = "MemoryUnknown"
+)
+
+// catalogue holds every code. Within a condition, the graver and the nearer to the root cause comes first.
+var catalogue = []struct {
+	condition ConditionType
+	severity  Severity
+	codes     []Code
+}{
+	{Ready, Critical, []Code{
+		AuthenticationFailed, TLSFailed, WrongMode, WrongDatabase, UnknownMasterName, NotRedis, AddressForbidden, Rejected,
+		Loading, Busy, ConnectionRefused, NameNotFound, Unreachable,
+		MasterIsReplica, MultipleMasters, SlotsUncovered, SlotsFailing, ClusterDown,
+	}},
+	{Ready, Info, []Code{TopologyUnknown, TooManyNodes}},
+	{Redundant, Critical, []Code{NoQuorum, NoMajority, NoPromotableReplica, SentinelsDisagree, MasterSeenDown}},
+	{Redundant, Warning, []Code{
+		NoReplica, NodesDisagree, DeadSentinel, SentinelUnavailable, TooFewSentinels,
+		ReplicaUnavailable, ReplicaLinkDown, ReplicaLagging, OpenSlots,
+	}},
+	{Redundant, Info, []Code{ReplicationUnknown, FailoverUnknown}},
+	{Durable, Critical, []Code{SaveFailing, ReplicasAtRisk}},
+	{Durable, Warning, []Code{NoPersistence, RDBOnly, NoRDBPreamble}},
+	{Durable, Info, []Code{PersistenceUnknown}},
+	{MemoryHealthy, Critical, []Code{NearMemoryLimit}},
+	{MemoryHealthy, Warning, []Code{FastEviction, NoMemoryLimit}},
+	{MemoryHealthy, Info, []Code{MemoryUnknown}},
+}
+
+type codeEntry struct {
+	condition ConditionType
+	severity  Severity
+	rank      int
+}
+
+var codes = func() map[Code]codeEntry {
+	entries := map[Code]codeEntry{}
+	for _, group := range catalogue {
+		for _, code := range group.codes {
+			entries[code] = codeEntry{group.condition, group.severity, len(entries)}
+		}
+	}
+	return entries
+}()
+
+// Condition returns the type of condition that findings with this code bear on.
+func (c Code) Condition() ConditionType { return codes[c].condition }
