@@ -10,6 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/snowfence/snowfence/internal/cli/forecast"
+	"github.com/snowfence/snowfence/internal/cli/respread"
 	"github.com/snowfence/snowfence/internal/cli/terminal"
 )
 
@@ -53,6 +55,6 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand()
+	root.AddCommand(forecast.New(), respread.New())
 	return root
 }

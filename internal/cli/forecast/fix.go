@@ -1,0 +1,93 @@
+package forecast
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/snowfence/snowfence/internal/cli/terminal"
+	"github.com/snowfence/snowfence/internal/expiry"
+)
+
+const maxCommands = 5
+
+// fix holds the commands that would flatten a forecast's cliffs.
+type fix struct {
+	commands []string
+	// withheld says that they lack flags which held a password.
+	withheld bool
+}
+
+// suggest returns a command for each prefix behind a cliff, the largest first.
+func suggest(flags *pflag.FlagSet, options expiry.Options, forecast expiry.Forecast) fix {
+	peaks := map[string]int64{}
+	for _, cliff := range forecast.Cliffs {
+		for _, p := range cliff.Prefixes {
+			prefix, _, _ := strings.Cut(p.Prefix, "\x00") // no argument can hold a NUL
+			peaks[prefix] = max(peaks[prefix], int64(p.Share*float64(cliff.PeakPerSecond)))
+		}
+		if len(cliff.Prefixes) == 0 {
+			peaks[options.Prefix] = max(peaks[options.Prefix], cliff.PeakPerSecond)
+		}
+	}
+	prefixes := slices.SortedFunc(maps.Keys(peaks), func(a, b string) int { return cmp.Or(cmp.Compare(peaks[b], peaks[a]), cmp.Compare(a, b)) })
+
+	carried, withheld := carry(flags)
+	f := fix{withheld: withheld}
+	for _, prefix := range prefixes[:min(len(prefixes), maxCommands)] {
+		command := fmt.Sprintf("snowfence respread --prefix %s --jitter %s", quote(prefix), expiry.Brief(forecast.Jitter()))
+		// One prefix's part of a cliff may be no cliff by itself.
+		threshold := options.Threshold
+		if peaks[prefix] < threshold*5/4 {
+			threshold = max(peaks[prefix]/2, 1)
+		}
+		if threshold != expiry.DefaultThreshold {
+			command += fmt.Sprintf(" --threshold %d", threshold)
+		}
+		f.commands = append(f.commands, command+carried)
+	}
+	return f
+}
+
+// carry repeats the given flags that respread needs too, except for any with a password.
+func carry(flags *pflag.FlagSet) (carried string, withheld bool) {
+	flags.Visit(func(flag *pflag.Flag) {
+		values := []string{flag.Value.String()}
+		if list, ok := flag.Value.(pflag.SliceValue); ok {
+			values = list.GetSlice()
+		}
+		switch {
+		case slices.Contains([]string{"prefix", "threshold", "output", "rate"}, flag.Name):
+		case flag.Name == "sentinel-password", flag.Name == "redis" && strings.Contains(values[0], "@"):
+			withheld = true
+		case flag.Value.Type() == "bool":
+			if values[0] == "true" {
+				carried += " --" + flag.Name
+			}
+		default:
+			for _, value := range values {
+				carried += " --" + flag.Name + " " + quote(value)
+			}
+		}
+	})
+	return carried, withheld
+}
+
+var plainWord = regexp.MustCompile(`^[\w:/.,+-]+$`)
+
+// quote makes text one word for a shell, and safe to print.
+func quote(text string) string {
+	switch {
+	case plainWord.MatchString(text):
+		return text
+	case terminal.Safe(text) == text:
+		return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	default:
+		return "$'" + terminal.Safe(strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(text)) + "'"
+	}
+}

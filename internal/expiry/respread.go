@@ -1,0 +1,97 @@
+package expiry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/snowfence/snowfence/internal/redisconn"
+	"github.com/snowfence/snowfence/policy"
+)
+
+// shortenMargin keeps a shortened expiry clear of the present, where PEXPIREAT would delete the key.
+const shortenMargin = time.Second
+
+// Plan says how to move the keys of a cliff.
+type Plan struct {
+	// Jitter is the width of the spread. No key moves that far.
+	Jitter time.Duration
+	// Shorten moves expiries earlier instead of later, and only those with more than Jitter and StaleFor left.
+	Shorten bool
+	// DryRun changes nothing, and reports what would have happened.
+	DryRun bool
+}
+
+// Validate reports a jitter that is out of range.
+func (p Plan) Validate() error {
+	if p.Jitter < time.Second || p.Jitter > policy.MaxDuration {
+		return fmt.Errorf("the jitter is %s, but must be between 1s and %s", p.Jitter, policy.MaxDuration)
+	}
+	return nil
+}
+
+// Result is what a re-spread did.
+type Result struct {
+	// Examined counts the selected keys that were looked at, and Moved those that were given another expiry.
+	Examined, Moved int64
+	// After is the forecast once the keys have moved. It is left as it was before if the pass did not finish.
+	After Forecast
+}
+
+// Movable returns the cliffs that plan would lower. It leaves out those that are already as wide as the jitter, and,
+// when shortening, those that are too near.
+func (f Forecast) Movable(plan Plan) (cliffs []Cliff) {
+	for _, cliff := range f.Cliffs {
+		tooNear := plan.Shorten && cliff.End.Sub(f.At) <= plan.Jitter+shortenMargin
+		if !tooNear && f.line.gains(cliff.span, plan.Jitter) {
+			cliffs = append(cliffs, cliff)
+		}
+	}
+	return cliffs
+}
+
+// Respread flattens the cliffs in before, which is a forecast made with the same options.
+//
+// Every key has a fixed phase within the jitter, and moves to the nearest instant with that phase. So no key moves
+// twice, and a pass may be stopped and run again with no state kept. A key is checked and changed in one atomic step,
+// and only its expiry changes: no key is deleted or given a TTL. The Result is valid even with an error.
+func Respread(ctx context.Context, config redisconn.Config, options Options, before Forecast, plan Plan) (Result, error) {
+	result := Result{Examined: before.Examined, After: before}
+	if err := plan.Validate(); err != nil {
+		return result, err
+	}
+	cliffs := before.Movable(plan)
+	if len(cliffs) == 0 {
+		return result, unfinished(before.Gaps)
+	}
+	options = options.withDefaults()
+	keys, err := open(ctx, config, options)
+	if err != nil {
+		return result, err
+	}
+	defer keys.close()
+
+	pass := &pass{plan: plan, cliffs: cliffs, staleFor: options.StaleFor, keys: keys, counts: newTally(options)}
+	keys.each(func(s *shard) error { return pass.run(ctx, s) })
+	after := keys.judge(pass.counts, 1, false)
+	result.Examined, result.Moved = after.Examined, pass.moved.Load()
+	if missed := pass.missed.Load(); missed > 0 {
+		after.Gaps = append(after.Gaps, fmt.Sprintf("%d keys were moving between masters", missed))
+	}
+	if err := ctx.Err(); err != nil {
+		return result, err
+	}
+	if len(after.Gaps) == 0 {
+		result.After = after
+	}
+	return result, unfinished(after.Gaps)
+}
+
+func unfinished(gaps []string) error {
+	if len(gaps) == 0 {
+		return nil
+	}
+	return errors.New("some keys were not reached: " + strings.Join(gaps, "; "))
+}

@@ -1,0 +1,199 @@
+package expiry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/time/rate"
+
+	"github.com/snowfence/snowfence/internal/redisconn"
+	"github.com/snowfence/snowfence/internal/sidekey"
+)
+
+const (
+	// batchSize bounds the keys in one round trip, and so the time for which other clients wait.
+	batchSize = 500
+	// lanes is the number of batches in flight on a master: it works on one while the reply to the other is read.
+	lanes = 2
+	// shardsAtOnce bounds connections and memory on a large cluster.
+	shardsAtOnce = 8
+	// cancelGrace lets a batch in flight finish and be counted. Only closing a client interrupts a read.
+	cancelGrace = time.Second
+)
+
+// shard is one master. After its first failure it is left out of all further work.
+type shard struct {
+	address string
+	client  *redis.Client
+	pace    *rate.Limiter
+	size    int64
+	err     error
+}
+
+// keyspace is a deployment's masters, seen through a filter.
+type keyspace struct {
+	shards   []*shard
+	filter   filter
+	cluster  bool
+	unserved int
+	release  func() bool
+}
+
+func open(ctx context.Context, config redisconn.Config, options Options) (*keyspace, error) {
+	selected, err := options.compile()
+	if err != nil {
+		return nil, err
+	}
+	masters, err := config.Masters(ctx)
+	if err != nil {
+		return nil, err
+	}
+	k := &keyspace{filter: selected, cluster: config.Mode == redisconn.Cluster, unserved: sidekey.Slots}
+	limit := rate.Inf
+	if options.Rate > 0 {
+		limit = rate.Limit(options.Rate)
+	}
+	for _, master := range masters {
+		pace := rate.NewLimiter(limit, max(options.Rate, batchSize))
+		k.shards = append(k.shards, &shard{address: master.Address, client: config.Node(master.Address), pace: pace})
+		for _, slots := range master.Slots {
+			k.unserved -= slots.Last - slots.First + 1
+		}
+	}
+	k.release = context.AfterFunc(ctx, func() { time.AfterFunc(cancelGrace, k.disconnect) })
+	k.each(func(s *shard) (err error) {
+		s.size, err = s.client.DBSize(ctx).Result()
+		return err
+	})
+	return k, nil
+}
+
+func (k *keyspace) close() {
+	k.release()
+	k.disconnect()
+}
+
+func (k *keyspace) disconnect() {
+	for _, s := range k.shards {
+		_ = s.client.Close()
+	}
+}
+
+// each runs work on every shard that has not failed. One shard's failure does not stop the others.
+func (k *keyspace) each(work func(*shard) error) {
+	var group errgroup.Group
+	group.SetLimit(shardsAtOnce)
+	for _, s := range k.shards {
+		if s.err == nil {
+			group.Go(func() error {
+				s.err = work(s)
+				return nil
+			})
+		}
+	}
+	_ = group.Wait()
+}
+
+func (k *keyspace) size() (total int64) {
+	for _, s := range k.shards {
+		total += s.size
+	}
+	return total
+}
+
+// gaps describes each part of the keyspace that could not be worked on, without key names.
+func (k *keyspace) gaps() (gaps []string) {
+	for _, s := range k.shards {
+		if s.err != nil {
+			gaps = append(gaps, fmt.Sprintf("master %s: %s", s.address, describe(s.err)))
+		}
+	}
+	if k.unserved > 0 {
+		gaps = append(gaps, fmt.Sprintf("%d slots have no master", k.unserved))
+	}
+	return gaps
+}
+
+func describe(err error) string {
+	if redis.HasErrorPrefix(err, "MOVED") {
+		return "its slots have moved, in a failover or a resharding; try again"
+	}
+	return redisconn.Describe(err)
+}
+
+func (k *keyspace) allFailed() bool {
+	return !slices.ContainsFunc(k.shards, func(s *shard) bool { return s.err == nil })
+}
+
+// scan hands every selected key of the shard to visit, in batches and from several goroutines.
+func (s *shard) scan(ctx context.Context, selected filter, visit func(context.Context, []string) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(lanes)
+	var err error
+	for cursor, more := uint64(0), true; more; more = cursor != 0 {
+		if err = s.pace.WaitN(ctx, batchSize); err != nil {
+			break
+		}
+		var keys []string
+		if keys, cursor, err = s.client.Scan(ctx, cursor, selected.match(), batchSize).Result(); err != nil {
+			break
+		}
+		if keys = slices.DeleteFunc(keys, selected.rejects); len(keys) > 0 {
+			group.Go(func() error { return visit(ctx, keys) })
+		}
+	}
+	if failed := group.Wait(); failed != nil {
+		return failed
+	}
+	return err
+}
+
+// The replies of PTTL that are not a time.
+const (
+	noTTL = -1
+	gone  = -2
+)
+
+// expiries returns when each key expires, in Unix milliseconds by this machine's clock, or noTTL or gone.
+func (s *shard) expiries(ctx context.Context, keys []string) ([]int64, error) {
+	pipe := s.client.Pipeline()
+	replies := make([]*redis.IntCmd, len(keys))
+	for i, key := range keys {
+		replies[i] = redis.NewIntCmd(ctx, "pttl", key) // a time.Duration overflows at 292 years
+		_ = pipe.Process(ctx, replies[i])
+	}
+	if err := exec(ctx, pipe); err != nil {
+		return nil, err
+	}
+	now := time.Now().UnixMilli()
+	times := make([]int64, len(keys))
+	for i, reply := range replies {
+		left, err := reply.Result()
+		switch {
+		case redis.HasErrorPrefix(err, "ASK"): // on its way to another master
+			times[i] = gone
+		case err != nil:
+			return nil, err
+		case left < 0:
+			times[i] = left
+		default:
+			times[i] = now + min(left, 2*forever.Milliseconds())
+		}
+	}
+	return times, nil
+}
+
+// exec reports only a failure of the whole pipeline. The caller looks at each command's own reply.
+func exec(ctx context.Context, pipe redis.Pipeliner) error {
+	commands, err := pipe.Exec(ctx)
+	_, refusal := errors.AsType[redis.Error](err)
+	if refusal && slices.ContainsFunc(commands, func(c redis.Cmder) bool { return c.Err() != nil }) {
+		return nil
+	}
+	return err
+}
