@@ -1,6 +1,7 @@
 package source
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -16,4 +17,12 @@ func (c *Columns) Index(name string) int {
 		return i
 	}
 	return -1
+}
+
+// Hint ends a message about a missing column. It lists the columns only if they are [Columns.Declared].
+func (c *Columns) Hint() string {
+	if c.Declared {
+		return ": the source has only " + strings.Join(c.Names, ", ")
+	}
+	return fmt.Sprintf(": none of the source's %d columns has that name; check its header", len(c.Names))
 }

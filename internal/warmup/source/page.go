@@ -41,6 +41,9 @@ type Columns struct {
 	Names []string
 	// Varying says that other rows may have other columns, so a missing one fails the row instead of the run.
 	Varying bool
+	// Declared says that the names come from a schema and may be shown in a status. What looks like the header of a
+	// file may be its first row.
+	Declared bool
 }
 
 // Row is a row of cells, a whole key, or the note that one could not be read. One with nothing set counts as skipped.

@@ -24,6 +24,7 @@ type place struct {
 
 type reader struct {
 	session    Session
+	query      string
 	from       string
 	pageBy     []int
 	descending bool
@@ -42,11 +43,11 @@ type reader struct {
 
 func (r *reader) position(pageBy []string, cursor []byte) error {
 	columns := r.session.Columns()
+	columns.Declared = true
 	for _, name := range pageBy {
 		i := columns.Index(name)
 		if i < 0 {
-			return source.Errorf(source.UnknownColumn, "pageBy names the column %q, but the query returns only %s: add it to the SELECT list",
-				name, strings.Join(columns.Names, ", "))
+			return source.Errorf(source.UnknownColumn, "unknown column %q in pageBy%s", name, columns.Hint())
 		}
 		r.pageBy = append(r.pageBy, i)
 	}
@@ -82,7 +83,7 @@ func (r *reader) Read(ctx context.Context, page *source.Page) error {
 	return nil
 }
 
-// fill looks one row past a full page, so that a range which fits exactly ends its transaction now.
+// fill takes all the rows of a range that memory allows, and looks one row further, so that its transaction ends now.
 func (r *reader) fill(page *source.Page) (more bool, err error) {
 	for {
 		if !r.held {
@@ -90,7 +91,7 @@ func (r *reader) fill(page *source.Page) (more bool, err error) {
 				return false, err
 			}
 		}
-		if page.Full() {
+		if page.Size() >= source.PageBytes || len(r.pageBy) == 0 && page.Full() {
 			return true, nil
 		}
 		r.rows.AddTo(page)
@@ -103,7 +104,7 @@ func (r *reader) begin(ctx context.Context, span int) (err error) {
 	r.next = nil
 	switch {
 	case len(r.pageBy) == 0:
-		statement.Timeout = StreamTimeout
+		statement.Timeout, statement.Bare = StreamTimeout, r.query
 	case r.at.Nulls:
 		statement.SQL += " WHERE " + r.list(" IS NULL", " OR ")
 	default:

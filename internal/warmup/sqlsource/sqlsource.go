@@ -55,6 +55,9 @@ type Statement struct {
 	SQL     string
 	Args    []any
 	Timeout time.Duration
+	// Bare is the user's query, if SQL does no more than select all of it. It is for a server that would ignore an
+	// ORDER BY in parentheses.
+	Bare string
 }
 
 // Rows is a result that is being read.
@@ -81,7 +84,7 @@ func (s Source) Open(ctx context.Context, cursor []byte) (source.Reader, error) 
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{from: "(\n" + query + "\n) AS " + Alias, descending: s.Descending, span: firstSpan}
+	r := &reader{query: query, from: "(\n" + query + "\n) AS " + Alias, descending: s.Descending, span: firstSpan}
 	if r.session, err = s.Database.Connect(ctx, r.from); err != nil {
 		return nil, err
 	}
