@@ -2,25 +2,16 @@ package redisconn
 
 import (
 	"errors"
-	"regexp"
 	"strings"
 
 	"github.com/redis/go-redis/v9"
-)
 
-// echoedInput matches the parts of a server's error that repeat a key or a command's arguments.
-var echoedInput = regexp.MustCompile(`(?s)(, with args beginning with:| to access the ['"]).*`)
+	"github.com/snowfence/snowfence/internal/redact"
+)
 
 // Describe returns err's text without the key names, values or passwords that a server may echo, so that it is fit
 // for a status, an event or a log.
-func Describe(err error) string {
-	return echoedInput.ReplaceAllStringFunc(err.Error(), func(echo string) string {
-		if strings.HasPrefix(echo, ",") {
-			return ""
-		}
-		return " to access one of the keys or channels"
-	})
-}
+func Describe(err error) string { return redact.Redis(err) }
 
 // Denied reports whether the server is up but will not run the command: an ACL forbids it, or it was renamed away.
 func Denied(err error) bool {

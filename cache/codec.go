@@ -1,0 +1,32 @@
+package cache
+
+import "encoding/json"
+
+// Codec converts between values and the bytes in Redis. It must be safe for concurrent use.
+type Codec[V any] interface {
+	Encode(value V) ([]byte, error)
+	// Decode may keep data.
+	Decode(data []byte) (V, error)
+}
+
+// JSON is the codec of [encoding/json]. It reads what a warm-up writes with the format JSON.
+type JSON[V any] struct{}
+
+// Encode implements [Codec].
+func (JSON[V]) Encode(value V) ([]byte, error) { return json.Marshal(value) }
+
+// Decode implements [Codec].
+func (JSON[V]) Decode(data []byte) (V, error) {
+	var value V
+	err := json.Unmarshal(data, &value)
+	return value, err
+}
+
+// Raw stores a string or bytes unchanged. It reads what a warm-up writes with the format Column.
+type Raw[V ~string | ~[]byte] struct{}
+
+// Encode implements [Codec].
+func (Raw[V]) Encode(value V) ([]byte, error) { return []byte(value), nil }
+
+// Decode implements [Codec].
+func (Raw[V]) Decode(data []byte) (V, error) { return V(data), nil }

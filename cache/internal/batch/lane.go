@@ -1,0 +1,185 @@
+package batch
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"runtime"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// senders is how many round trips a lane has in flight: Redis works on one while the replies to the other are read.
+	senders = 2
+	// tripSize bounds the commands in a round trip, so that a burst neither stalls Redis nor outlasts the timeout.
+	tripSize = 256
+)
+
+// lane is the queue, the senders and the breaker of one node.
+type lane struct {
+	client *Client
+	rdb    redis.UniversalClient
+	// standalone is set if one command may name keys of different slots.
+	standalone bool
+	// broken holds the failure that opened the breaker, or nil while it is closed.
+	broken atomic.Pointer[error]
+
+	mu        sync.Mutex
+	queued    sync.Cond
+	queue     []*trip
+	lastProbe *trip
+	closed    bool
+}
+
+func newLane(c *Client, rdb redis.UniversalClient) *lane {
+	l := &lane{client: c, rdb: rdb}
+	l.queued.L = &l.mu
+	if node, ok := rdb.(*redis.Client); ok {
+		l.standalone = c.cluster == nil
+		// The copy shares the caller's pool and hooks. Its timeout frees a sender that was given up on. A client that has
+		// turned deadlines off would never clear ours from a pooled connection, so it is left as it is.
+		if options := node.Options(); options.ReadTimeout >= 0 && options.WriteTimeout >= 0 {
+			l.rdb = node.WithTimeout(c.timeout)
+		}
+	}
+	return l
+}
+
+func (l *lane) start() {
+	for range senders {
+		if !l.client.spawn(l.send) {
+			l.close()
+		}
+	}
+}
+
+func (l *lane) close() {
+	l.mu.Lock()
+	l.closed = true
+	l.mu.Unlock()
+	l.failQueued(errStopped)
+	l.queued.Broadcast()
+}
+
+func (l *lane) read(key string, withTTL bool) PendingRead {
+	if cause := l.broken.Load(); cause != nil {
+		return PendingRead{trip: failedTrip(*cause)}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	t := l.boarding()
+	t.keys = append(t.keys, key)
+	t.withTTL = t.withTTL || withTTL
+	return PendingRead{trip: t, index: len(t.keys) - 1}
+}
+
+func (l *lane) run(call Call) PendingCall {
+	if cause := l.broken.Load(); cause != nil && !call.Insist {
+		return PendingCall{trip: failedTrip(*cause)}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	t := l.boarding()
+	t.calls = append(t.calls, call)
+	return PendingCall{trip: t, index: len(t.calls) - 1}
+}
+
+// probe makes sure that a round trip is on its way, and returns it.
+func (l *lane) probe() *trip {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.lastProbe == nil || l.lastProbe.settled.Load() {
+		l.lastProbe = l.boarding()
+	}
+	return l.lastProbe
+}
+
+// boarding returns the round trip that takes the next command. The caller holds l.mu.
+func (l *lane) boarding() *trip {
+	if l.closed {
+		return failedTrip(errStopped)
+	}
+	if n := len(l.queue); n > 0 && l.queue[n-1].size() < tripSize {
+		return l.queue[n-1]
+	}
+	t := &trip{lane: l, done: make(chan struct{})}
+	l.queue = append(l.queue, t)
+	l.queued.Signal()
+	return t
+}
+
+// next waits for a round trip to send, and returns nil once the lane is closed.
+func (l *lane) next(crowded bool) *trip {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for !l.closed {
+		switch {
+		case len(l.queue) == 0:
+			l.queued.Wait()
+		case crowded:
+			// Callers that were answered together come back together. Letting them run first saves round trips.
+			crowded = false
+			l.mu.Unlock()
+			runtime.Gosched()
+			l.mu.Lock()
+		default:
+			t := l.queue[0]
+			l.queue = slices.Delete(l.queue, 0, 1)
+			return t
+		}
+	}
+	return nil
+}
+
+// send runs round trips until the lane closes or one of them takes too long. Nothing can interrupt go-redis in a read,
+// so then a watchdog answers the callers and starts another sender, and this one ends when go-redis returns.
+func (l *lane) send() {
+	ctx, cancel := context.WithCancel(l.client.ctx)
+	defer cancel()
+	var current atomic.Pointer[trip]
+	barked := make(chan struct{})
+	watchdog := time.AfterFunc(time.Duration(math.MaxInt64), func() {
+		defer close(barked)
+		l.finish(current.Load(), fmt.Errorf("no answer within %s", l.client.timeout))
+		cancel()
+		l.client.spawn(l.send)
+	})
+	defer watchdog.Stop()
+	for t := l.next(false); t != nil; t = l.next(t.size() > 1) {
+		current.Store(t)
+		watchdog.Reset(l.client.timeout)
+		err := t.exchange(ctx)
+		if !watchdog.Stop() {
+			<-barked
+			return
+		}
+		l.finish(t, err)
+	}
+}
+
+// finish moves the breaker and answers t's callers. A failure also answers those who queued behind it, so that nobody
+// waits for two timeouts.
+func (l *lane) finish(t *trip, err error) {
+	if err != nil {
+		cause := err
+		l.broken.Store(&cause)
+		l.failQueued(err)
+	} else if l.broken.Load() != nil {
+		l.broken.Store(nil)
+	}
+	t.settle(err)
+}
+
+func (l *lane) failQueued(err error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, t := range l.queue {
+		t.settle(err)
+	}
+	l.queue = nil
+}

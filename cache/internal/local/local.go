@@ -1,0 +1,125 @@
+// Package local keeps copies in the process for a short time, and refuses those that an invalidation has overtaken.
+package local
+
+import (
+	"hash/maphash"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+)
+
+// stripes is the number of invalidation counters. Keys that share one only cost each other a Put now and then.
+const stripes = 1024
+
+var epoch = time.Now()
+
+// Now reads the monotonic clock, which costs half of time.Now.
+func Now() time.Duration { return time.Since(epoch) }
+
+// Tier is safe for concurrent use.
+type Tier[T any] struct {
+	entries *otter.Cache[string, *entry[T]]
+	ttl     atomic.Int64
+	seed    maphash.Seed
+	stripes [stripes]stripe
+}
+
+type stripe struct {
+	mu            sync.Mutex
+	invalidations atomic.Uint64
+}
+
+// Age is checked on each read, not left to otter, so that a shorter TTL applies at once to the copies already here.
+type entry[T any] struct {
+	born, expires time.Duration
+	value         T
+}
+
+// Ticket records the moment before a value was read.
+type Ticket struct {
+	stripe        *stripe
+	invalidations uint64
+	born          time.Duration
+}
+
+// New returns a tier that keeps nothing until it is resized.
+func New[T any]() *Tier[T] {
+	return &Tier[T]{
+		seed: maphash.MakeSeed(),
+		// Upkeep runs in the caller, so the tier has no goroutine to stop.
+		entries: otter.Must(&otter.Options[string, *entry[T]]{MaximumSize: 1, Executor: func(upkeep func()) { upkeep() }}),
+	}
+}
+
+// Resize keeps the copies that fit the new limits. A ttl of zero turns the tier off.
+func (t *Tier[T]) Resize(ttl time.Duration, maxEntries int) {
+	t.entries.SetMaximum(uint64(max(1, maxEntries)))
+	if was := t.ttl.Swap(int64(ttl)); was == 0 || ttl == 0 {
+		t.Clear()
+	}
+}
+
+// Get returns the copy of key, which must not be changed, or nil.
+func (t *Tier[T]) Get(key string) *T {
+	ttl := time.Duration(t.ttl.Load())
+	if ttl == 0 {
+		return nil
+	}
+	e, ok := t.entries.GetIfPresent(key)
+	if !ok || Now() >= min(e.expires, e.born+ttl) {
+		return nil
+	}
+	return &e.value
+}
+
+// Begin must be called before reading the value that Put is to keep.
+func (t *Tier[T]) Begin(key string) Ticket {
+	if t.ttl.Load() == 0 {
+		return Ticket{}
+	}
+	s := t.stripe(key)
+	return Ticket{stripe: s, invalidations: s.invalidations.Load(), born: Now()}
+}
+
+// Put keeps value unless key was invalidated after Begin. The copy's life counts from Begin, and is the tier's TTL or
+// freshFor, whichever is less.
+func (t *Tier[T]) Put(key string, value T, ticket Ticket, freshFor time.Duration) {
+	if ticket.stripe == nil || freshFor <= 0 {
+		return
+	}
+	e := &entry[T]{born: ticket.born, expires: ticket.born + min(freshFor, time.Duration(t.ttl.Load())), value: value}
+	ticket.stripe.mu.Lock()
+	defer ticket.stripe.mu.Unlock()
+	if ticket.stripe.invalidations.Load() == ticket.invalidations {
+		// The key may be a small part of a large string, such as a request's body.
+		t.entries.Set(strings.Clone(key), e)
+	}
+}
+
+// Invalidate drops the copy of key, and any that is on its way.
+func (t *Tier[T]) Invalidate(key string) {
+	t.stripe(key).invalidate()
+	t.entries.Invalidate(key)
+}
+
+// Clear invalidates every key.
+func (t *Tier[T]) Clear() {
+	for i := range t.stripes {
+		t.stripes[i].invalidate()
+	}
+	t.entries.InvalidateAll()
+}
+
+// Len returns about how many copies are held, counting expired ones that have not been replaced yet.
+func (t *Tier[T]) Len() int { return t.entries.EstimatedSize() }
+
+func (t *Tier[T]) stripe(key string) *stripe { return &t.stripes[maphash.String(t.seed, key)%stripes] }
+
+func (s *stripe) invalidate() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.invalidations.Add(1)
+}

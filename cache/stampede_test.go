@@ -1,0 +1,234 @@
+package cache_test
+
+import (
+	"context"
+	"errors"
+	"runtime"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/snowfence/snowfence/cache"
+	"github.com/snowfence/snowfence/internal/sidekey"
+	"github.com/snowfence/snowfence/internal/testserver"
+	"github.com/snowfence/snowfence/policy"
+)
+
+func TestAThousandCallersOfAColdKeyCauseOneLoad(t *testing.T) {
+	onEveryServer(t, func(t *testing.T, server *testserver.Redis) {
+		p := newPolicy()
+		fleet := startFleet(t, server, p, cache.Options[product]{})
+		var loads atomic.Int64
+		together(1000, func(i int) {
+			get(t.Context(), fleet[i%fleetSize], keyOf(p, 1), func(context.Context) (product, error) {
+				loads.Add(1)
+				time.Sleep(200 * time.Millisecond)
+				return product{Name: "once"}, nil
+			}).want(t, "once")
+		})
+		if loads.Load() != 1 {
+			t.Errorf("%d loads", loads.Load())
+		}
+	})
+}
+
+func staleKey(t *testing.T, server *testserver.Redis) (policy.Policy, string) {
+	p := withLocal(newPolicy())
+	p.StaleFor = time.Hour
+	must(t, server.Client.Set(t.Context(), keyOf(p, 1), `{"name":"stale"}`, p.StaleFor/2).Err())
+	return p, keyOf(p, 1)
+}
+
+func TestNobodyWaitsWhileAStaleValueIsRefreshed(t *testing.T) {
+	onEveryServer(t, func(t *testing.T, server *testserver.Redis) {
+		p, key := staleKey(t, server)
+		fleet := startFleet(t, server, p, cache.Options[product]{})
+		// The load cannot end before every caller has its answer.
+		slow := newSlowLoad(returns("fresh"))
+		together(1000, func(i int) { get(t.Context(), fleet[i%fleetSize], key, slow.load).want(t, "stale") })
+		slow.awaitCalls(t, 1)
+		slow.release()
+		for _, c := range fleet {
+			eventually(t, "the value", "fresh", func() string { return get(t.Context(), c, key, slow.load).Name })
+		}
+		slow.awaitCalls(t, 1)
+	})
+}
+
+func TestARefreshRemovesAValueOnlyIfItsRowIsGone(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	p, key := staleKey(t, standalone())
+	c := onePod(t, standalone(), p)
+	eventually(t, "failed refreshes", true, func() bool {
+		get(ctx, c, key, fails(errors.New("connection reset"))).want(t, "stale")
+		return c.metric("loads_total", "error") >= 2
+	})
+	eventually(t, "not found", true, func() bool { return errors.Is(get(ctx, c, key, fails(cache.ErrNotFound)).err, cache.ErrNotFound) })
+}
+
+func TestARefreshLeavesABusyBudgetAlone(t *testing.T) {
+	t.Parallel()
+	ctx := t.Context()
+	p, key := staleKey(t, standalone())
+	p.Origin.MaxConcurrent = 2
+	c, slow := onePod(t, standalone(), p), newSlowLoad(returns("cold"))
+	cold := getLater(ctx, c, keyOf(p, 2), slow.load)
+	slow.awaitCalls(t, 1)
+	get(ctx, c, key, noLoad).want(t, "stale")
+	slow.release()
+	(<-cold).want(t, "cold")
+	if n := c.metric("loads_total", "error"); n != 0 {
+		t.Error("the refresh took the last place in the budget")
+	}
+}
+
+func TestALoadersErrorIsNotRemembered(t *testing.T) {
+	t.Parallel()
+	ctx, p, broken := t.Context(), withLocal(newPolicy()), errors.New("connection reset")
+	c := onePod(t, standalone(), p)
+	get(ctx, c, keyOf(p, 1), fails(broken)).wantError(t, broken)
+	if c.rdb.Exists(ctx, keyOf(p, 1), sidekey.Lease(keyOf(p, 1))).Val() != 0 {
+		t.Error("the failed load left something in Redis")
+	}
+	get(ctx, c, keyOf(p, 1), returns("back")).want(t, "back")
+}
+
+// crowd sends callers from the whole fleet to a key. It returns once they have all missed it, with a function that waits for
+// their answers.
+func crowd(t *testing.T, fleet []pod[product], key string, load loadFunc, want string) (wait func()) {
+	var callers sync.WaitGroup
+	for i := range 5 * len(fleet) {
+		callers.Go(func() { get(t.Context(), fleet[i%len(fleet)], key, load).want(t, want) })
+	}
+	// Nothing outside the cache shows that a caller is waiting. One that comes late only makes the test easier.
+	time.Sleep(100 * time.Millisecond)
+	return callers.Wait
+}
+
+func TestACancelledCallerFailsNobodyElse(t *testing.T) {
+	t.Parallel()
+	p := newPolicy()
+	fleet, slow := startFleet(t, standalone(), p, cache.Options[product]{}), newSlowLoad(returns("shared"))
+	ctx, cancel := context.WithCancel(t.Context())
+	first := getLater(ctx, fleet[0], keyOf(p, 1), slow.load)
+	slow.awaitCalls(t, 1)
+	wait := crowd(t, fleet, keyOf(p, 1), noLoad, "shared")
+	cancel()
+	(<-first).wantError(t, context.Canceled)
+	slow.release()
+	wait()
+}
+
+func TestALoaderThatBreaksDownFailsOnlyItsCaller(t *testing.T) {
+	t.Parallel()
+	for cause, load := range map[string]loadFunc{
+		"panicked: boom":   func(context.Context) (product, error) { panic("boom") },
+		"runtime.Goexit":   func(context.Context) (product, error) { runtime.Goexit(); return product{}, nil },
+		"context canceled": fails(context.Canceled),
+	} {
+		p := newPolicy()
+		p.Origin.MaxConcurrent = fleetSize
+		fleet, slow := startFleet(t, standalone(), p, cache.Options[product]{}), newSlowLoad(load)
+		first := getLater(t.Context(), fleet[0], keyOf(p, 1), slow.load)
+		slow.awaitCalls(t, 1)
+		wait := crowd(t, fleet, keyOf(p, 1), returns("sound"), "sound")
+		slow.release()
+		if err := (<-first).err; err == nil || !strings.Contains(err.Error(), cause) {
+			t.Errorf("got %v, want an error with %q", err, cause)
+		}
+		wait()
+		get(t.Context(), fleet[0], keyOf(p, 2), returns("room")).want(t, "room")
+	}
+}
+
+func TestAKilledHolderIsReplacedWhenItsLeaseEnds(t *testing.T) {
+	t.Parallel()
+	p := newPolicy()
+	victim, stuck := onePod(t, standalone(), p), newSlowLoad(noLoad)
+	getLater(t.Context(), victim, keyOf(p, 1), stuck.load)
+	stuck.awaitCalls(t, 1)
+	heir := newSlowLoad(returns("heir"))
+	heir.release()
+	wait := crowd(t, startFleet(t, standalone(), p, cache.Options[product]{}), keyOf(p, 1), heir.load, "heir")
+	// To Redis this is the same as the death of the process: the lease is neither renewed nor released.
+	must(t, victim.rdb.Close())
+	wait()
+	heir.awaitCalls(t, 1)
+}
+
+func TestALiveHolderKeepsItsLeaseThroughALongLoad(t *testing.T) {
+	t.Parallel()
+	ctx, p := t.Context(), newPolicy()
+	fleet, slow := startFleet(t, standalone(), p, cache.Options[product]{}), newSlowLoad(returns("slow"))
+	wait := crowd(t, fleet, keyOf(p, 1), slow.load, "slow")
+	slow.awaitCalls(t, 1)
+	time.Sleep(standalone().Client.PTTL(ctx, sidekey.Lease(keyOf(p, 1))).Val() + 500*time.Millisecond)
+	slow.release()
+	wait()
+	slow.awaitCalls(t, 1)
+}
+
+func TestALoaderThatIgnoresItsTimeoutKeepsItsPlaceButNotItsCallers(t *testing.T) {
+	t.Parallel()
+	ctx, p := t.Context(), newPolicy()
+	p.Origin = policy.Origin{MaxConcurrent: 1, Timeout: 50 * time.Millisecond}
+	c, deaf := onePod(t, standalone(), p), make(chan struct{})
+	defer close(deaf)
+	get(ctx, c, keyOf(p, 1), func(context.Context) (product, error) { <-deaf; return product{}, nil }).wantError(t, context.DeadlineExceeded)
+	get(ctx, c, keyOf(p, 2), noLoad).wantError(t, cache.ErrOverloaded)
+}
+
+func TestCommandsThatAreSentTwiceChangeNothing(t *testing.T) {
+	t.Parallel()
+	ctx, p := t.Context(), newPolicy()
+	var fleet []pod[product]
+	var replays, loads atomic.Int64
+	for range fleetSize {
+		rdb := connect(t, standalone())
+		rdb.AddHook(pipelineHook(func(ctx context.Context, cmds []redis.Cmder, send redis.ProcessPipelineHook) error {
+			replays.Add(1)
+			_ = send(ctx, cmds)
+			return send(ctx, cmds)
+		}))
+		fleet = append(fleet, startPod(t, rdb, policy.Static(p), cache.Options[product]{}))
+	}
+	for round, name := range []string{"first", "second"} {
+		together(200, func(i int) {
+			get(ctx, fleet[i%fleetSize], keyOf(p, 1), func(context.Context) (product, error) {
+				loads.Add(1)
+				return product{Name: name}, nil
+			}).want(t, name)
+		})
+		if loads.Load() != int64(round+1) || replays.Load() == 0 {
+			t.Errorf("%d loads after round %d, with %d replays", loads.Load(), round, replays.Load())
+		}
+		must(t, fleet[0].Delete(ctx, keyOf(p, 1)))
+	}
+}
+
+func TestALateCopyOfAClaimDoesNotUndoADelete(t *testing.T) {
+	t.Parallel()
+	ctx, p, rdb := t.Context(), newPolicy(), connect(t, standalone())
+	var claim atomic.Pointer[[]any]
+	rdb.AddHook(pipelineHook(func(ctx context.Context, cmds []redis.Cmder, send redis.ProcessPipelineHook) error {
+		if cmds[0].Name() == "evalsha" {
+			claim.CompareAndSwap(nil, new(cmds[0].Args()))
+		}
+		return send(ctx, cmds)
+	}))
+	c, slow := startPod(t, rdb, policy.Static(p), cache.Options[product]{}), newSlowLoad(returns("old"))
+	first := getLater(ctx, c, keyOf(p, 1), slow.load)
+	slow.awaitCalls(t, 1)
+	must(t, onePod(t, standalone(), p).Delete(ctx, keyOf(p, 1)))
+	must(t, standalone().Client.Do(ctx, *claim.Load()...).Err())
+	slow.release()
+	<-first
+	if rdb.Exists(ctx, keyOf(p, 1)).Val() != 0 {
+		t.Error("the value from before the Delete was stored")
+	}
+}

@@ -1,0 +1,111 @@
+package cache
+
+import (
+	"fmt"
+	"reflect"
+	"runtime/debug"
+	"time"
+)
+
+// record is an answer in a form that any number of callers may share.
+type record[V any] struct {
+	missing bool
+	// One of these is set: value if it can be copied or cloned, and otherwise encoded.
+	value   V
+	encoded string
+}
+
+// values gives every caller a value that no other caller can change.
+type values[V any] struct {
+	codec Codec[V]
+	clone func(V) V
+	// copyable is set if assigning a V shares nothing that can be changed.
+	copyable bool
+}
+
+func newValues[V any](codec Codec[V], clone func(V) V) values[V] {
+	return values[V]{codec: codec, clone: clone, copyable: clone == nil && copyable(reflect.TypeFor[V]())}
+}
+
+func copyable(t reflect.Type) bool {
+	switch t.Kind() {
+	case reflect.Pointer, reflect.UnsafePointer, reflect.Slice, reflect.Map, reflect.Interface, reflect.Chan, reflect.Func:
+		return false
+	case reflect.Array:
+		return copyable(t.Elem())
+	case reflect.Struct:
+		// A time points to its location, which never changes.
+		if t == reflect.TypeFor[time.Time]() {
+			return true
+		}
+		for field := range t.Fields() {
+			if !copyable(field.Type) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// parse decodes what Redis holds into a value for one caller and a record for the others.
+func (v *values[V]) parse(encoded string) (V, record[V], error) {
+	value, err := v.decode(encoded)
+	switch {
+	case err != nil:
+		return value, record[V]{}, err
+	case v.copyable:
+		return value, record[V]{value: value}, nil
+	case v.clone != nil:
+		return v.clone(value), record[V]{value: value}, nil
+	default:
+		return value, record[V]{encoded: encoded}, nil
+	}
+}
+
+// own returns the record's value for one caller.
+func (v *values[V]) own(r *record[V]) (V, error) {
+	switch {
+	case r.missing:
+		return r.value, ErrNotFound
+	case v.copyable:
+		return r.value, nil
+	case v.clone != nil:
+		return v.clone(r.value), nil
+	default:
+		return v.decode(r.encoded)
+	}
+}
+
+func (v *values[V]) decode(encoded string) (V, error) {
+	value, err := v.codec.Decode([]byte(encoded))
+	if err != nil {
+		var none V
+		return none, fmt.Errorf("cache: decoding the value: %w", err)
+	}
+	return value, nil
+}
+
+func (v *values[V]) encode(value V) (string, error) {
+	encoded, err := v.codec.Encode(value)
+	if err != nil {
+		return "", fmt.Errorf("cache: encoding the value: %w", err)
+	}
+	return string(encoded), nil
+}
+
+// guard turns a panic in f into an error. It is for the user's code that runs on the cache's goroutines.
+func guard(f func() error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = &panicError{cause: cause, stack: debug.Stack()}
+		}
+	}()
+	return f()
+}
+
+type panicError struct {
+	cause any
+	stack []byte
+}
+
+func (e *panicError) Error() string { return fmt.Sprintf("cache: the load panicked: %v", e.cause) }
