@@ -61,12 +61,13 @@ type Finding struct {
 type Shard struct {
 	Master   string   `json:"master"`
 	Replicas []string `json:"replicas,omitempty"`
-	// Slots is set in Cluster mode, as in "0-5460,6000".
-	Slots       string `json:"slots,omitempty"`
-	Keys        *int64 `json:"keys,omitempty"`
-	MemoryBytes *int64 `json:"memoryBytes,omitempty"`
-	// MaxMemoryBytes is zero where there is no limit.
-	MaxMemoryBytes *int64 `json:"maxMemoryBytes,omitempty"`
+	// Slots counts a cluster shard's slots, and SlotRanges lists the first of them, as in "0-5460,6000".
+	Slots      int    `json:"slots,omitempty"`
+	SlotRanges string `json:"slotRanges,omitempty"`
+	Keys       *int64 `json:"keys,omitempty"`
+	// Memory and MaxMemory are in bytes. MaxMemory is zero where there is no limit.
+	Memory    *int64 `json:"memory,omitempty"`
+	MaxMemory *int64 `json:"maxMemory,omitempty"`
 }
 
 // Report is the result of one check. Its order depends only on what was seen, not on who answered first.

@@ -45,6 +45,13 @@ func (s *slotSet) without(other *slotSet) *slotSet {
 	return &rest
 }
 
+func (s *slotSet) count() (n int) {
+	for _, word := range s {
+		n += bits.OnesCount64(word)
+	}
+	return n
+}
+
 // first returns the lowest slot, or the number of slots if there is none.
 func (s *slotSet) first() int {
 	for i, word := range s {

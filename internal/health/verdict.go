@@ -91,10 +91,10 @@ func (s shard) summary() Shard {
 	}
 	slices.Sort(summary.Replicas)
 	if s.slots != nil {
-		summary.Slots = s.slots.String()
+		summary.Slots, summary.SlotRanges = s.slots.count(), s.slots.String()
 	}
 	if info := s.master.info; info["used_memory"] != "" {
-		summary.MemoryBytes, summary.MaxMemoryBytes = new(info.Int("used_memory")), new(info.Int("maxmemory"))
+		summary.Memory, summary.MaxMemory = new(info.Int("used_memory")), new(info.Int("maxmemory"))
 	}
 	return summary
 }
