@@ -10,9 +10,12 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/snowfence/snowfence/internal/cli/check"
 	"github.com/snowfence/snowfence/internal/cli/forecast"
+	"github.com/snowfence/snowfence/internal/cli/operator"
 	"github.com/snowfence/snowfence/internal/cli/respread"
 	"github.com/snowfence/snowfence/internal/cli/terminal"
+	"github.com/snowfence/snowfence/internal/cli/warm"
 )
 
 // Run runs the command line and returns its exit status: 0 fine, 1 failed or found a problem, 2 wrong usage.
@@ -41,6 +44,9 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	for line := range strings.SplitSeq(strings.TrimSpace(err.Error()), "\n") {
 		fmt.Fprintln(stderr, terminal.Safe(strings.ReplaceAll(line, "\t", "  ")))
 	}
+	if errors.Is(err, terminal.ErrTryAgain) {
+		return 75 // EX_TEMPFAIL
+	}
 	if _, usage := errors.AsType[terminal.UsageError](err); usage || !parsed {
 		fmt.Fprintf(stderr, "See '%s --help'.\n", cmd.CommandPath())
 		return 2
@@ -55,6 +61,6 @@ func newRoot() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(forecast.New(), respread.New())
+	root.AddCommand(operator.New(), check.New(), forecast.New(), respread.New(), warm.New())
 	return root
 }

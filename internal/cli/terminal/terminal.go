@@ -19,6 +19,9 @@ import (
 // ErrProblemFound ends a command with status 1 and no further message, after its report has shown the problem.
 var ErrProblemFound = errors.New("found a problem")
 
+// ErrTryAgain ends a command with status 75, which tells whoever started it that it can be resumed.
+var ErrTryAgain = errors.New("interrupted; the next start resumes from here")
+
 // UsageError ends a command with status 2.
 type UsageError struct{ error }
 

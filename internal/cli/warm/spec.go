@@ -1,0 +1,154 @@
+package warm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	"k8s.io/utils/ptr"
+
+	"github.com/snowfence/snowfence/api/v1alpha1"
+	"github.com/snowfence/snowfence/internal/cli/terminal"
+	"github.com/snowfence/snowfence/internal/cold"
+	"github.com/snowfence/snowfence/internal/manifest"
+	"github.com/snowfence/snowfence/internal/redisconn"
+	"github.com/snowfence/snowfence/internal/resolve"
+	"github.com/snowfence/snowfence/internal/warmup"
+	"github.com/snowfence/snowfence/internal/warmup/record"
+	"github.com/snowfence/snowfence/internal/warmup/source"
+)
+
+// inputs is everything that a CacheWarmup may refer to.
+type inputs struct {
+	*manifest.Set
+	// mounts is the folder of secrets/, configmaps/ and volumes/ in a Job, and otherwise empty.
+	mounts  string
+	secrets resolve.Secrets
+}
+
+// spec turns the manifests and flags into a run.
+func (o *options) spec(ctx context.Context, stdin io.Reader) (spec warmup.Spec, err error) {
+	in, err := o.readInputs(ctx, stdin)
+	if err != nil {
+		return spec, invalid(err)
+	}
+	object, err := in.choose(v1alpha1.Name(o.name))
+	if err != nil {
+		return spec, invalid(err)
+	}
+	if spec, err = in.describe(object); err != nil {
+		return spec, invalid(err)
+	}
+	if spec.Source, err = in.source(ctx, object.Spec.Source, spec.Policy, o.source); err != nil {
+		return spec, invalid(err)
+	}
+	if o.run > 0 {
+		spec.Marker = &cold.Marker{Name: string(object.UID), Run: o.run}
+	}
+	if o.redis.Given() && o.mounts == "" {
+		spec.Redis, err = o.redis.Config(ctx)
+		return spec, err
+	}
+	if spec.Redis, err = in.redis(ctx, object.Spec.TargetRef.Name); err != nil && o.mounts == "" {
+		err = fmt.Errorf("%w; or say where Redis is with --redis", err)
+	}
+	return spec, invalid(err)
+}
+
+// invalid gives a reason to an error that has none.
+func invalid(err error) error {
+	_, usage := errors.AsType[terminal.UsageError](err)
+	if _, explained := errors.AsType[*source.Error](err); err == nil || explained || usage {
+		return err
+	}
+	return source.Errorf(warmup.InvalidSpec, "%v", err)
+}
+
+func (o *options) readInputs(ctx context.Context, stdin io.Reader) (inputs, error) {
+	var documents []io.Reader
+	for _, path := range o.files {
+		from := stdin
+		if path != "-" {
+			file, err := os.Open(path)
+			if err != nil {
+				return inputs{}, err
+			}
+			defer file.Close()
+			from = file
+		}
+		documents = append(documents, transform.NewReader(from, unicode.BOMOverride(transform.Nop)), strings.NewReader("\n---\n"))
+	}
+	set, err := manifest.Read(ctx, io.MultiReader(documents[:len(documents)-1]...))
+	in := inputs{Set: set, mounts: o.mounts, secrets: set.Secret}
+	if o.mounts != "" {
+		in.secrets = in.mountedSecret
+	}
+	return in, err
+}
+
+func (in inputs) mountedSecret(_ context.Context, name v1alpha1.Name) (map[string][]byte, error) {
+	dir := filepath.Join(in.mounts, "secrets", string(name))
+	files, err := os.ReadDir(dir)
+	data := map[string][]byte{}
+	for _, file := range files {
+		// The kubelet's own entries start with two dots, which no key may.
+		if !strings.HasPrefix(file.Name(), "..") && err == nil {
+			data[file.Name()], err = os.ReadFile(filepath.Join(dir, file.Name()))
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading Secret %s: %w", name, err)
+	}
+	return data, nil
+}
+
+func (in inputs) choose(name v1alpha1.Name) (*v1alpha1.CacheWarmup, error) {
+	names := slices.Sorted(maps.Keys(in.Warmups))
+	switch {
+	case len(names) == 0:
+		return nil, errors.New("the manifests hold no CacheWarmup")
+	case name == "" && len(names) == 1:
+		return in.Warmups[names[0]], nil
+	case in.Warmups[name] == nil:
+		return nil, terminal.Usagef("name one of the CacheWarmups in the manifests: %s", strings.Trim(fmt.Sprint(names), "[]"))
+	}
+	return in.Warmups[name], nil
+}
+
+// describe returns the parts of a run that need no credentials.
+func (in inputs) describe(object *v1alpha1.CacheWarmup) (spec warmup.Spec, err error) {
+	wanted := object.Spec
+	ttlPolicy := in.Policies[wanted.PolicyRef.Name]
+	if ttlPolicy == nil {
+		return spec, fmt.Errorf("the manifests hold no TTLPolicy %s: add it, or its file with another -f", wanted.PolicyRef.Name)
+	}
+	spec.Overwrite = wanted.WriteMode == v1alpha1.WriteOverwrite
+	if wanted.Value != nil {
+		spec.Mapping = record.Mapping{Key: wanted.Key, Format: record.Format(wanted.Value.Format), Column: wanted.Value.Column}
+	}
+	spec.Limits = warmup.Limits{
+		MaxRowsPerSecond: int(*wanted.Limits.MaxRowsPerSecond),
+		MaxMemoryPercent: int(*wanted.Limits.MaxMemoryPercent),
+		MinRows:          *wanted.Limits.MinRows,
+		MaxRows:          ptr.Deref(wanted.Limits.MaxRows, 0),
+		MaxFailedRows:    wanted.Limits.MaxFailedRows,
+	}
+	spec.Policy, err = resolve.Policy(ttlPolicy)
+	return spec, err
+}
+
+func (in inputs) redis(ctx context.Context, name v1alpha1.Name) (redisconn.Config, error) {
+	target := in.Targets[name]
+	if target == nil {
+		return redisconn.Config{}, fmt.Errorf("the manifests hold no RedisTarget %s", name)
+	}
+	return in.secrets.Redis(ctx, target)
+}

@@ -1,0 +1,127 @@
+package warmup
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"regexp"
+	"time"
+	"unicode/utf8"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/snowfence/snowfence/internal/cold"
+	"github.com/snowfence/snowfence/internal/redisconn"
+	"github.com/snowfence/snowfence/internal/warmup/record"
+	"github.com/snowfence/snowfence/internal/warmup/source"
+	"github.com/snowfence/snowfence/internal/warmup/store"
+	"github.com/snowfence/snowfence/internal/warmup/witness"
+)
+
+// The reasons for a failure, beside those of package source.
+const (
+	InvalidSpec       = "InvalidSpec"
+	KeyOutsidePrefix  = "KeyOutsidePrefix"
+	TooFewRows        = "TooFewRows"
+	TooManyFailedRows = "TooManyFailedRows"
+	MemoryLimit       = "MemoryLimit"
+	RedisUnreachable  = "RedisUnreachable"
+	RedisDenied       = "RedisDenied"
+	RedisRefused      = "RedisRefused"
+	DataLost          = "DataLost"
+	PageTooOld        = "PageTooOld"
+	Interrupted       = "Interrupted"
+)
+
+const (
+	// MaxResultBytes is the size of a container's termination message.
+	MaxResultBytes = 4096
+	maxErrorBytes  = 1024
+)
+
+var denial = regexp.MustCompile(`(?i)NOPERM|NOAUTH|WRONGPASS|permission|password|ACL|can't (run|access)`)
+
+// Counts says what became of the rows. Read is always the sum of the other three.
+type Counts struct {
+	Read    int64 `json:"read"`
+	Written int64 `json:"written"`
+	// Skipped rows met a key that was already there, or the tombstone of one that a client had just set or deleted.
+	Skipped int64 `json:"skipped"`
+	Failed  int64 `json:"failed"`
+}
+
+// Result is the outcome of a run.
+type Result struct {
+	Counts
+	// Reason is the cause of a failure in CamelCase, and empty on success.
+	Reason string `json:"reason,omitempty"`
+	// Error names the cause and the fix. It holds no password, DSN, key name or row value.
+	Error string `json:"error,omitempty"`
+	// FailedRows gives the row number and the cause of the first few failed rows.
+	FailedRows []string `json:"failedRows,omitempty"`
+	// ExpiresFrom and ExpiresUntil bound the time in which the loaded keys expire.
+	ExpiresFrom  time.Time `json:"expiresFrom,omitzero"`
+	ExpiresUntil time.Time `json:"expiresUntil,omitzero"`
+	// Shards holds what each shard looked like when the run left its marker there.
+	Shards []cold.Reading `json:"shards,omitempty"`
+}
+
+// Failure returns the result of a run that err ended. An error of no known kind is taken to come from Redis.
+func Failure(err error) Result {
+	reason, text := RedisUnreachable, redisconn.Describe(err)
+	fault, known := errors.AsType[*source.Error](err)
+	_, answered := errors.AsType[redis.Error](err)
+	switch {
+	case known:
+		reason, text = fault.Reason, fault.Message
+	case errors.Is(err, context.Canceled):
+		reason, text = Interrupted, "the run was interrupted"
+	case errors.Is(err, record.ErrTemplate):
+		reason = InvalidSpec
+	case errors.Is(err, record.ErrOutsidePrefix):
+		reason = KeyOutsidePrefix
+	case errors.Is(err, record.ErrUnknownColumn):
+		reason = source.UnknownColumn
+	case errors.Is(err, witness.ErrLost):
+		reason, text = DataLost, "in each of three passes, "+text+"; run again when Redis is stable"
+	case errors.Is(err, store.ErrTooOld):
+		reason, text = PageTooOld, text+", time after time: raise limits.maxRowsPerSecond, or page by indexed columns that are unique together"
+	case store.Full(err):
+		reason, text = MemoryLimit, "Redis is short of memory: "+text+"; raise maxmemory, or load fewer rows with limits.maxRows"
+	case answered && denial.MatchString(text):
+		reason, text = RedisDenied, "Redis refused the user: "+text+"; check the password and the user's ACL"
+	case answered:
+		reason, text = RedisRefused, "Redis refused a command: "+text+"; check the target's mode and health with snowfence check"
+	default:
+		text = "cannot reach Redis: " + text + "; check the target's addresses, TLS and health"
+	}
+	return Result{Reason: reason, Error: shorten(text, maxErrorBytes)}
+}
+
+// Encode returns the result as JSON of at most MaxResultBytes. It leaves out details until it fits.
+func (r Result) Encode() []byte {
+	for {
+		data, _ := json.Marshal(r) // no field can fail to encode
+		switch {
+		case len(data) <= MaxResultBytes:
+			return data
+		case r.FailedRows != nil:
+			r.FailedRows = nil
+		case r.Shards != nil:
+			r.Shards = nil
+		default:
+			r.Error = shorten(r.Error, len(r.Error)/2)
+		}
+	}
+}
+
+// shorten cuts text to about limit bytes, between characters.
+func shorten(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	for limit > 0 && !utf8.RuneStart(text[limit]) {
+		limit--
+	}
+	return text[:limit] + "..."
+}

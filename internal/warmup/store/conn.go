@@ -1,0 +1,166 @@
+package store
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/snowfence/snowfence/internal/redisconn"
+)
+
+const ioTimeout = 10 * time.Second
+
+var errProtocol = errors.New("the server does not speak the Redis protocol; check its port, and whether it needs TLS")
+
+// replyError is an error reply. It is a redis.Error.
+type replyError string
+
+func (e replyError) Error() string { return string(e) }
+
+func (replyError) RedisError() {}
+
+// conn speaks RESP2 to one node. It exists because go-redis allocates for every argument and reply, which costs
+// the worker more than all its other work together.
+type conn struct {
+	socket  net.Conn
+	release func() bool
+	in      *bufio.Reader
+	out     []byte
+	// broken is the first failure of the socket. From then on nothing is sent, and every reply is empty.
+	broken error
+
+	// watches says that the node can take transactions on any keys, and clear that no tombstone existed when the
+	// connection's current WATCH began.
+	watches, clear bool
+}
+
+// reply is the first line of a reply.
+type reply struct {
+	// n is an integer's value, or the length of an array or a bulk string; -1 is null.
+	n     int
+	array bool
+	err   error
+}
+
+// connect logs in. The connection is closed when ctx ends.
+func connect(ctx context.Context, config redisconn.Config, address string) (*conn, error) {
+	socket, err := config.Dial(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	c := &conn{socket: socket, in: bufio.NewReaderSize(socket, 16<<10)}
+	c.release = context.AfterFunc(ctx, func() { _ = socket.Close() })
+	if auth := config.Auth; auth.Password != "" && auth.Username != "" {
+		err = c.call("AUTH", auth.Username, auth.Password)
+	} else if auth.Password != "" {
+		// Unlike AUTH, HELLO lets a password pass that the server does not need, as it does for go-redis.
+		if c.call("HELLO", "2", "AUTH", "default", auth.Password) != nil {
+			err = c.call("AUTH", auth.Password)
+		}
+	}
+	if err == nil && config.Database != 0 {
+		err = c.call("SELECT", strconv.Itoa(config.Database))
+	}
+	if err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *conn) close() {
+	c.release()
+	_ = c.socket.Close()
+}
+
+// call runs one command for its success alone.
+func (c *conn) call(words ...string) error {
+	c.command(words...)
+	c.flush()
+	return c.skip()
+}
+
+func (c *conn) command(words ...string) {
+	c.header('*', len(words))
+	for _, word := range words {
+		c.text(word)
+	}
+}
+
+func (c *conn) header(kind byte, n int) {
+	c.out = append(strconv.AppendInt(append(c.out, kind), int64(n), 10), '\r', '\n')
+}
+
+func (c *conn) text(word string) {
+	c.header('$', len(word))
+	c.out = append(append(c.out, word...), '\r', '\n')
+}
+
+func (c *conn) bytes(word []byte) {
+	c.header('$', len(word))
+	c.out = append(append(c.out, word...), '\r', '\n')
+}
+
+func (c *conn) number(n int64) {
+	var digits [20]byte
+	c.bytes(strconv.AppendInt(digits[:0], n, 10))
+}
+
+func (c *conn) flush() {
+	if c.broken == nil {
+		c.broken = c.socket.SetDeadline(time.Now().Add(ioTimeout))
+	}
+	if c.broken == nil {
+		_, c.broken = c.socket.Write(c.out)
+	}
+	c.out = c.out[:0]
+}
+
+// read reads one reply, but not the elements of an array. It drops the text of a string.
+func (c *conn) read() (r reply) {
+	if c.broken == nil {
+		r, c.broken = c.parse()
+	}
+	if c.broken != nil {
+		return reply{err: c.broken}
+	}
+	return r
+}
+
+func (c *conn) parse() (r reply, err error) {
+	line, err := c.in.ReadSlice('\n')
+	if err != nil {
+		return r, fmt.Errorf("reading from %s: %w", c.socket.RemoteAddr(), err)
+	}
+	if len(line) < len("+\r\n") {
+		return r, errProtocol
+	}
+	switch kind, text := line[0], line[1:len(line)-2]; kind {
+	case '+':
+	case '-':
+		r.err = replyError(text)
+	case ':', '$', '*':
+		if r.n, err = strconv.Atoi(string(text)); err != nil {
+			return r, errProtocol
+		}
+		if r.array = kind == '*'; kind == '$' && r.n >= 0 {
+			_, err = c.in.Discard(r.n + len("\r\n"))
+		}
+	default:
+		err = errProtocol
+	}
+	return r, err
+}
+
+// skip reads a whole reply and returns only its error.
+func (c *conn) skip() error {
+	r := c.read()
+	for i := 0; r.array && i < r.n && r.err == nil; i++ {
+		r.err = c.skip()
+	}
+	return r.err
+}

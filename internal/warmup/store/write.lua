@@ -1,0 +1,31 @@
+-- Writes one key with its TTL, unless a client has left a tombstone for it. Returns 1 if it did.
+-- KEYS: the key and its tombstone. ARGV: the TTL in milliseconds, 1 to overwrite or 0, and then either a string's
+-- value or the commands that build a collection, each as its name, the number of its arguments, and those.
+local key, ttl, overwrite = KEYS[1], ARGV[1], ARGV[2] == '1'
+if overwrite then
+  if redis.call('EXISTS', KEYS[2]) == 1 then return 0 end
+elseif redis.call('EXISTS', key, KEYS[2]) > 0 then
+  return 0
+end
+if #ARGV == 3 then
+  redis.call('SET', key, ARGV[3], 'PX', ttl)
+  return 1
+end
+if overwrite and redis.call('EXISTS', key) == 1 then
+  -- Redis checks maxmemory only at a script's first write, and would let DEL pass.
+  redis.call('SET', key, '', 'PX', ttl)
+  redis.call('DEL', key)
+end
+local i, last, reply = 3, #ARGV, nil
+repeat
+  local to = i + 1 + ARGV[i + 1]
+  reply = redis.pcall(ARGV[i], key, unpack(ARGV, i + 2, to))
+  i = to + 1
+until i > last or type(reply) == 'table' and reply.err
+if not (type(reply) == 'table' and reply.err) then
+  reply = redis.pcall('PEXPIRE', key, ttl)
+  if reply == 1 then return 1 end
+end
+-- Half a key, or one with no TTL, must not stay.
+redis.pcall('DEL', key)
+return reply
