@@ -16,7 +16,7 @@ describe() {
     valkey) packages="valkey-server=9.1.0" programs="valkey-server" ;;
     postgres) packages="postgresql=18.6" programs="postgres initdb" ;;
     mysql) packages="mysql-server=9.6.0" programs="mysqld" ;;
-    kubernetes) packages="kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16" programs="kube-apiserver kubectl etcd" ;;
+    kubernetes) packages="kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16" programs="kube-apiserver kube-controller-manager kubectl etcd" ;;
     kustomize) packages="kustomize=5.8.1" programs="kustomize" ;;
     helm) packages="kubernetes-helm=4.2.0" programs="helm" ;;
     golangci-lint) packages="golangci-lint=2.12.2" programs="golangci-lint" ;;

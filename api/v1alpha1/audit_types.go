@@ -1,0 +1,76 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// Audit says how a policy's keys are checked for expiry cliffs.
+type Audit struct {
+	// How often the keys are examined.
+	// +kubebuilder:default="5m"
+	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+(ms|s|m|h))+$') || duration(self) >= duration('1s')",message="must be 1s or more"
+	// +optional
+	Interval Duration `json:"interval,omitempty"`
+	// Fewer expiries than this in one second are never a cliff.
+	// +kubebuilder:default=1000
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000000000
+	// +optional
+	CliffThreshold *int32 `json:"cliffThreshold,omitempty"`
+	// What to do with the keys of a cliff: Never touches them, Extend makes each live less than jitter longer,
+	// and Shorten makes each expire less than jitter sooner.
+	// +kubebuilder:validation:Enum=Never;Extend;Shorten
+	// +kubebuilder:default=Never
+	// +optional
+	Respread string `json:"respread,omitempty"`
+	// Globs of keys to leave alone, such as locks. Keys under another policy's longer prefix are left alone too.
+	// +kubebuilder:validation:MaxItems=64
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=256
+	// +optional
+	Exclude []string `json:"exclude,omitempty"`
+}
+
+// Values of Audit.Respread.
+const (
+	RespreadNever   = "Never"
+	RespreadExtend  = "Extend"
+	RespreadShorten = "Shorten"
+)
+
+// Forecast is a coarse view of a policy's coming expiries. It is rewritten only when an audit clearly differs from it.
+type Forecast struct {
+	// About how many keys the policy has.
+	Keys int64 `json:"keys"`
+	// About how many of them never expire.
+	WithoutTTL int64 `json:"withoutTTL"`
+	// About how many keys were looked at.
+	Examined int64 `json:"examined"`
+	// About how many keys go stale in the busiest second.
+	PeakPerSecond int64 `json:"peakPerSecond"`
+	// When that second comes, if it is in a cliff.
+	// +optional
+	PeakAt *metav1.Time `json:"peakAt,omitempty"`
+	// Whether there is a cliff.
+	Cliff bool `json:"cliff"`
+	// The cliff that comes first.
+	// +optional
+	NextCliff *Cliff `json:"nextCliff,omitempty"`
+	// The jitter that would flatten every cliff.
+	// +optional
+	JitterSeconds int64 `json:"jitterSeconds,omitempty"`
+}
+
+// Cliff is a short time in which far more keys go stale than usual.
+type Cliff struct {
+	// When its busiest second comes.
+	At metav1.Time `json:"at"`
+	// About how many keys go stale in it.
+	Keys int64 `json:"keys"`
+}
+
+// Respread records a re-spread that moved keys.
+type Respread struct {
+	// When it ended.
+	Time metav1.Time `json:"time"`
+	// How many keys it gave another expiry.
+	Moved int64 `json:"moved"`
+}

@@ -1,0 +1,190 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// CacheWarmup says what to load into Redis, and when. Each run is a Job.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:categories=snowfence
+// +kubebuilder:validation:XValidation:rule="size(self.metadata.name) <= 63",message="the name must have at most 63 characters, because it becomes a label and a readiness gate"
+// +kubebuilder:printcolumn:name="Target",type=string,JSONPath=".spec.targetRef.name"
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=".status.conditions[?(@.type=='Ready')].status"
+// +kubebuilder:printcolumn:name="State",type=string,JSONPath=".status.conditions[?(@.type=='Ready')].reason"
+// +kubebuilder:printcolumn:name="Written",type=integer,JSONPath=".status.lastRun.written"
+// +kubebuilder:printcolumn:name="Skipped",type=integer,JSONPath=".status.lastRun.skipped"
+// +kubebuilder:printcolumn:name="Failed",type=integer,JSONPath=".status.lastRun.failed"
+// +kubebuilder:printcolumn:name="Last run",type=date,JSONPath=".status.lastRun.startTime"
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=".metadata.creationTimestamp"
+// +kubebuilder:printcolumn:name="Next run",type=string,priority=1,JSONPath=".status.nextRunTime"
+// +kubebuilder:printcolumn:name="Message",type=string,priority=1,JSONPath=".status.conditions[?(@.type=='Ready')].message"
+type CacheWarmup struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// What to load, and when.
+	Spec CacheWarmupSpec `json:"spec"`
+	// What has been loaded, and how the last run went.
+	// +kubebuilder:default={observedGeneration:-1}
+	// +optional
+	Status CacheWarmupStatus `json:"status,omitzero"`
+}
+
+// CacheWarmupSpec says what to load, and when.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.source.redis) || has(self.key) && has(self.value)",message="rows need a key and a value, such as key: product:$(id) and value: {format: JSON}"
+// +kubebuilder:validation:XValidation:rule="!has(self.source.redis) || !has(self.key) && !has(self.value)",message="a redis source copies keys as they are, and takes no key or value"
+// +kubebuilder:validation:XValidation:rule="!has(self.source.redis) || self.source.redis.targetRef.name != self.targetRef.name",message="source.redis.targetRef must differ from targetRef"
+// +kubebuilder:validation:XValidation:rule="!has(self.triggers.schedule) || has(self.writeMode)",message="a schedule needs writeMode: Overwrite to refresh values and TTLs, or IfAbsent to fill only the gaps"
+type CacheWarmupSpec struct {
+	// The RedisTarget to load into.
+	TargetRef Reference `json:"targetRef"`
+	// The TTLPolicy that gives each key its TTL. Every key must start with its keyPrefix.
+	PolicyRef Reference `json:"policyRef"`
+	// Where to read from: exactly one of its fields.
+	Source Source `json:"source"`
+	// The key of each row, with $(column) for a column's value, as in product:$(id). Braces stay free for hash tags.
+	// +kubebuilder:validation:MaxLength=512
+	// +kubebuilder:validation:XValidation:rule="self.matches('[$][(][^)]+[)]')",message="must name a column as $(column), as in product:$(id); otherwise every row gets the same key"
+	// +optional
+	Key string `json:"key,omitempty"`
+	// What to store for each row.
+	// +optional
+	Value *Value `json:"value,omitempty"`
+	// IfAbsent, the default, keeps the keys that exist; Overwrite replaces them. It must be stated with a schedule.
+	// A refill of a cold cache is always IfAbsent.
+	// +kubebuilder:validation:Enum=IfAbsent;Overwrite
+	// +optional
+	WriteMode WriteMode `json:"writeMode,omitempty"`
+	// What a run may do, and what makes it fail.
+	// +kubebuilder:default={}
+	// +optional
+	Limits Limits `json:"limits,omitzero"`
+	// What starts a run, besides a new value of the annotation snowfence.dev/run.
+	// +kubebuilder:default={}
+	// +optional
+	Triggers Triggers `json:"triggers,omitzero"`
+	// A higher priority goes first when the target's maxConcurrentWarmups are taken.
+	// +kubebuilder:validation:Minimum=-1000000
+	// +kubebuilder:validation:Maximum=1000000
+	// +optional
+	Priority int32 `json:"priority,omitempty"`
+	// Starts no run, and stops one that is loading.
+	// +optional
+	Suspend bool `json:"suspend,omitempty"`
+	// How pods with the readiness gate warm.snowfence.dev/NAME are let in.
+	// +kubebuilder:default={}
+	// +optional
+	Gate Gate `json:"gate,omitzero"`
+	// Tunes the Job of each run.
+	// +optional
+	Job Job `json:"job,omitzero"`
+}
+
+// WriteMode says what happens to a key that exists.
+type WriteMode string
+
+// The write modes.
+const (
+	WriteIfAbsent  WriteMode = "IfAbsent"
+	WriteOverwrite WriteMode = "Overwrite"
+)
+
+// Value says what to store for each row.
+//
+// +kubebuilder:validation:XValidation:rule="(self.format == 'Column') == has(self.column)",message="format Column needs column, and no other format takes it"
+type Value struct {
+	// JSON stores the row as an object, Hash as a Redis hash, and Column stores one column's raw bytes.
+	// +kubebuilder:validation:Enum=JSON;Hash;Column
+	Format string `json:"format"`
+	// The column to store, for format Column.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=256
+	// +optional
+	Column string `json:"column,omitempty"`
+}
+
+// Limits bound a run.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.maxRows) || self.minRows <= self.maxRows",message="minRows must not be more than maxRows"
+type Limits struct {
+	// The pace of a run. Set it high to go flat out.
+	// +kubebuilder:default=20000
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000000000
+	// +optional
+	MaxRowsPerSecond *int32 `json:"maxRowsPerSecond,omitempty"`
+	// A run that reads fewer rows fails, so that an empty source does not pass for a warm cache.
+	// +kubebuilder:default=1
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=1000000000000
+	// +optional
+	MinRows *int64 `json:"minRows,omitempty"`
+	// A run ends, as a success, after this many rows. Absent means no limit.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000000000000
+	// +optional
+	MaxRows *int64 `json:"maxRows,omitempty"`
+	// A run fails when more rows than this could not be stored.
+	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Maximum=1000000000000
+	// +optional
+	MaxFailedRows int64 `json:"maxFailedRows,omitempty"`
+	// A run stops before Redis (under noeviction) or the run's own data (under eviction) passes this share of maxmemory.
+	// +kubebuilder:default=90
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=100
+	// +optional
+	MaxMemoryPercent *int32 `json:"maxMemoryPercent,omitempty"`
+}
+
+// Triggers say what starts a run.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.schedule) || !has(self.timeZone)",message="timeZone needs a schedule"
+type Triggers struct {
+	// Runs on creation, and when the target, source, key or value changes.
+	// +kubebuilder:default=true
+	// +optional
+	OnChange *bool `json:"onChange,omitempty"`
+	// Runs when Redis has lost its data.
+	// +kubebuilder:default=true
+	// +optional
+	OnCold *bool `json:"onCold,omitempty"`
+	// The least time from the end of one run to a refill or a retry. It doubles with each further failure, up to an hour.
+	// +kubebuilder:default="1m"
+	// +optional
+	Cooldown Duration `json:"cooldown,omitempty"`
+	// A five-field cron schedule, such as "*/30 * * * *". After downtime, at most one missed run is made up.
+	// +kubebuilder:validation:MaxLength=256
+	// +kubebuilder:validation:XValidation:rule="self.matches('^ *[-0-9*/,]+( +[-0-9*/,?]+){2}( +[-0-9A-Za-z*/,?]+){2} *$')",message="must have five fields: minute, hour, day of month, month and day of week, as in */30 * * * *"
+	// +kubebuilder:validation:XValidation:rule="!self.matches('(?i)^ *[^ ]+ +[^ ]+ +(3[01]([-,]31)? +(0?2|feb)|31 +(0?[2469]|11|feb|apr|jun|sep|nov)(,(0?[2469]|11|feb|apr|jun|sep|nov))*) +[*?] *$')",message="names a date that never comes"
+	// +optional
+	Schedule string `json:"schedule,omitempty"`
+	// The IANA time zone of the schedule, such as Europe/Berlin. The default is UTC.
+	// +kubebuilder:validation:MaxLength=64
+	// +optional
+	TimeZone string `json:"timeZone,omitempty"`
+}
+
+// Gate says how gated pods are let in.
+type Gate struct {
+	// The longest that a pod is held, counted from its creation.
+	// +kubebuilder:default="2m"
+	// +optional
+	Timeout Duration `json:"timeout,omitempty"`
+	// The pause between letting in one pod that was held and the next.
+	// +optional
+	ReleaseInterval Duration `json:"releaseInterval,omitempty"`
+}
+
+// SharedStatus returns the part of the status that every kind has.
+func (w *CacheWarmup) SharedStatus() *Status { return &w.Status.Status }
+
+// CacheWarmupList is a list of CacheWarmups.
+//
+// +kubebuilder:object:root=true
+type CacheWarmupList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []CacheWarmup `json:"items"`
+}

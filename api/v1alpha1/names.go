@@ -1,0 +1,50 @@
+package v1alpha1
+
+// Labels and annotations.
+const (
+	// AllowLabel must be "true" on every Secret, ConfigMap, claim and service account that a spec names.
+	AllowLabel = "snowfence.dev/allow"
+	// RoleLabel marks the pods and ConfigMaps that the operator watches.
+	RoleLabel = "snowfence.dev/role"
+	// WarmupLabel names the CacheWarmup on its Jobs and their pods.
+	WarmupLabel = "snowfence.dev/warmup"
+	// RunAnnotation on a CacheWarmup starts one run for each new value.
+	RunAnnotation = "snowfence.dev/run"
+	// RevisionPrefix, followed by a policy's name, is the annotation that holds its revision on a consumer pod.
+	RevisionPrefix = "revision.snowfence.dev/"
+	// GatePrefix, followed by a CacheWarmup's name, is a pod readiness gate.
+	GatePrefix = "warm.snowfence.dev/"
+)
+
+// Values of RoleLabel.
+const (
+	RoleConsumer = "consumer"
+	RoleWorker   = "worker"
+	RolePolicy   = "policy"
+)
+
+// Condition types.
+const (
+	ConditionReady       = "Ready"
+	ConditionReconciling = "Reconciling"
+	ConditionStalled     = "Stalled"
+
+	ConditionRedundant     = "Redundant"
+	ConditionDurable       = "Durable"
+	ConditionMemoryHealthy = "MemoryHealthy"
+
+	ConditionSmooth       = "Smooth"
+	ConditionBudgetShared = "BudgetShared"
+
+	ConditionScheduleCoversTTL = "ScheduleCoversTTL"
+)
+
+// Reasons of a CacheWarmup's Ready condition.
+const (
+	ReasonWarm    = "Warm"
+	ReasonExpired = "Expired"
+	ReasonWaiting = "Waiting"
+	ReasonWarming = "Warming"
+	ReasonCold    = "Cold"
+	ReasonFailed  = "Failed"
+)

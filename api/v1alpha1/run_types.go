@@ -1,0 +1,129 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// CacheWarmupStatus says what has been loaded, and how the last run went.
+type CacheWarmupStatus struct {
+	Status `json:",inline"`
+	// The run in progress, or else the last one.
+	// +optional
+	LastRun *Run `json:"lastRun,omitempty"`
+	// When the next scheduled run, deferred refill or retry is due.
+	// +optional
+	NextRunTime *metav1.Time `json:"nextRunTime,omitempty"`
+	// What the last successful run left in Redis.
+	// +optional
+	Loaded *Loaded `json:"loaded,omitempty"`
+	// Since when a run has been waiting for one of the target's slots.
+	// +optional
+	QueuedSince *metav1.Time `json:"queuedSince,omitempty"`
+	// How many runs have failed in a row.
+	// +optional
+	Failures int32 `json:"failures,omitempty"`
+	// The schedule in force, and the time from which its next slot counts.
+	// +optional
+	Schedule *ScheduleStatus `json:"schedule,omitempty"`
+}
+
+// Trigger is what started a run.
+//
+// +kubebuilder:validation:Enum=Change;Cold;Schedule;Manual
+type Trigger string
+
+// The triggers.
+const (
+	TriggerChange   Trigger = "Change"
+	TriggerCold     Trigger = "Cold"
+	TriggerSchedule Trigger = "Schedule"
+	TriggerManual   Trigger = "Manual"
+)
+
+// Outcome is how a run ended.
+//
+// +kubebuilder:validation:Enum=Succeeded;Failed;Stopped
+type Outcome string
+
+// The outcomes. A run is Stopped by suspend, or by a change to what it loads.
+const (
+	OutcomeSucceeded Outcome = "Succeeded"
+	OutcomeFailed    Outcome = "Failed"
+	OutcomeStopped   Outcome = "Stopped"
+)
+
+// Run is one load. Always read = written + skipped + failed.
+type Run struct {
+	// Counts this warm-up's runs from 1.
+	Number int64 `json:"number"`
+	// What started it.
+	Trigger Trigger `json:"trigger"`
+	// The last value of the annotation snowfence.dev/run that this or an earlier run has served.
+	// +optional
+	Request string `json:"request,omitempty"`
+	// A digest of the target, source, key and value that it loads.
+	Revision string `json:"revision"`
+	// The generation of the spec that it started from.
+	Generation int64 `json:"generation"`
+	// The Job's name.
+	Job string `json:"job"`
+	// Whether the Job has been created. From then on it is never created again.
+	// +optional
+	Launched bool `json:"launched,omitempty"`
+	// When it started.
+	StartTime metav1.Time `json:"startTime"`
+	// When it ended.
+	// +optional
+	EndTime *metav1.Time `json:"endTime,omitempty"`
+	// How it ended; absent while it runs.
+	// +optional
+	Outcome Outcome `json:"outcome,omitempty"`
+	// Rows read from the source.
+	Read int64 `json:"read"`
+	// Rows stored in Redis.
+	Written int64 `json:"written"`
+	// Rows left out because the key existed, or a client had just changed it.
+	Skipped int64 `json:"skipped"`
+	// Rows that could not be stored.
+	Failed int64 `json:"failed"`
+	// The kind of cause, if it did not succeed.
+	// +optional
+	Reason string `json:"reason,omitempty"`
+	// The cause and the fix, if it did not succeed.
+	// +optional
+	Error string `json:"error,omitempty"`
+	// When the first of its keys expires.
+	// +optional
+	ExpiresFrom *metav1.Time `json:"expiresFrom,omitempty"`
+	// When the last of its keys expires.
+	// +optional
+	ExpiresUntil *metav1.Time `json:"expiresUntil,omitempty"`
+}
+
+// Active reports whether the run exists and has not ended.
+func (r *Run) Active() bool { return r != nil && r.Outcome == "" }
+
+// Loaded is what a successful run left in Redis.
+type Loaded struct {
+	// That run's number.
+	Run int64 `json:"run"`
+	// That run's revision.
+	Revision string `json:"revision"`
+	// The RedisTarget that it loaded into.
+	Target Name `json:"target"`
+	// When the last of its keys expires.
+	// +optional
+	ExpiresUntil *metav1.Time `json:"expiresUntil,omitempty"`
+	// When Redis was seen to have lost its data.
+	// +optional
+	LostAt *metav1.Time `json:"lostAt,omitempty"`
+	// The last healthy reading of each shard, by which a loss is recognised even after an operator restart.
+	// +optional
+	Shards []string `json:"shards,omitempty"`
+}
+
+// ScheduleStatus remembers where a schedule stands.
+type ScheduleStatus struct {
+	// The schedule and its time zone. An edited schedule makes up no earlier slots.
+	Spec string `json:"spec"`
+	// The next run is due at the first slot after this time.
+	Since metav1.Time `json:"since"`
+}

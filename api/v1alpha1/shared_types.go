@@ -1,0 +1,57 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// Duration is a length of time such as 90s or 1h30m.
+//
+// +kubebuilder:validation:MaxLength=32
+// +kubebuilder:validation:XValidation:rule="self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) <= duration('87600h')",message="must be a duration such as 500ms, 90s or 1h30m, of ten years at most; there is no unit for days, so write 1d as 24h"
+type Duration string
+
+// Name is the name of an object in the same namespace.
+//
+// +kubebuilder:validation:MaxLength=253
+// +kubebuilder:validation:XValidation:rule="self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')",message="must be the name of an object in this namespace: lower-case letters, digits, '-' and '.'"
+type Name string
+
+// Reference names an object in the same namespace.
+type Reference struct {
+	// The object's name.
+	Name Name `json:"name"`
+}
+
+// KeyReference names one key of a Secret or ConfigMap in the same namespace.
+// The object must carry the label snowfence.dev/allow: "true".
+type KeyReference struct {
+	// The object's name.
+	Name Name `json:"name"`
+	// The key within its data.
+	// +kubebuilder:validation:MaxLength=253
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[-._a-zA-Z0-9]+$') && self != '.' && !self.startsWith('..')",message="must be a key of the object's data: letters, digits, '-', '_' and '.'"
+	Key string `json:"key"`
+}
+
+// TLS turns on TLS with a verified server certificate. Leave it empty ({}) to trust the system's roots.
+type TLS struct {
+	// A Secret with ca.crt, the CA to trust, and optionally tls.crt and tls.key, a client certificate.
+	// It must carry the label snowfence.dev/allow: "true".
+	// +optional
+	SecretRef *Reference `json:"secretRef,omitempty"`
+	// The name that the server's certificate must carry, if that is not the host dialled.
+	// +kubebuilder:validation:MaxLength=253
+	// +optional
+	ServerName string `json:"serverName,omitempty"`
+}
+
+// Status is the part of the status that every kind has.
+type Status struct {
+	// The generation of the spec that this status describes.
+	// +optional
+	ObservedGeneration int64 `json:"observedGeneration,omitempty"`
+	// Ready and the kind's own conditions. Reconciling is present while the operator is working or waiting,
+	// and Stalled while a fault needs a person.
+	// +listType=map
+	// +listMapKey=type
+	// +optional
+	Conditions []metav1.Condition `json:"conditions,omitempty"`
+}

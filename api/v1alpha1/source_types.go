@@ -1,0 +1,94 @@
+package v1alpha1
+
+// Source says where a warm-up reads from.
+//
+// +kubebuilder:validation:ExactlyOneOf=postgres;mysql;file;redis
+type Source struct {
+	// The rows of a PostgreSQL query.
+	// +optional
+	Postgres *SQLSource `json:"postgres,omitempty"`
+	// The rows of a MySQL or MariaDB query.
+	// +optional
+	MySQL *SQLSource `json:"mysql,omitempty"`
+	// The rows of a CSV, JSON or JSON Lines file, which may be gzipped.
+	// +optional
+	File *FileSource `json:"file,omitempty"`
+	// The policy's keys in another Redis. It takes no key or value.
+	// +optional
+	Redis *RedisSource `json:"redis,omitempty"`
+}
+
+// SQLSource reads rows in short read-only transactions.
+//
+// +kubebuilder:validation:XValidation:rule="!has(self.descending) || !self.descending || has(self.pageBy)",message="descending needs pageBy; without it, put ORDER BY in the query"
+type SQLSource struct {
+	// The Secret key that holds the connection string, as a URL or in the driver's own form.
+	DSNSecretRef KeyReference `json:"dsnSecretRef"`
+	// A host, or host:port, that replaces the connection string's, to read from a replica.
+	// +kubebuilder:validation:MaxLength=260
+	// +kubebuilder:validation:XValidation:rule="self.matches('^([-_.a-zA-Z0-9]+|[[][0-9a-fA-F:.]+[]])(:[0-9]{1,5})?$')",message="must be a host or host:port"
+	// +optional
+	Host string `json:"host,omitempty"`
+	// Requires TLS with a verified certificate, whatever the connection string says.
+	// +optional
+	TLS *TLS `json:"tls,omitempty"`
+	// One SELECT statement.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=32768
+	Query string `json:"query"`
+	// Result columns to page by; together they should be unique and indexed. Without them the query is one long
+	// read in its own order, which cannot be resumed.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=8
+	// +kubebuilder:validation:items:MinLength=1
+	// +kubebuilder:validation:items:MaxLength=256
+	// +kubebuilder:validation:XValidation:rule="self.all(a, self.exists_one(b, a == b))",message="must not name a column twice"
+	// +optional
+	PageBy []string `json:"pageBy,omitempty"`
+	// Reads the highest pageBy values first. With pageBy: [sales, id], the hottest rows come first.
+	// +optional
+	Descending bool `json:"descending,omitempty"`
+}
+
+// FileSource reads rows from a file.
+//
+// +kubebuilder:validation:ExactlyOneOf=url;configMapRef;volumeRef
+// +kubebuilder:validation:XValidation:rule="has(self.url) || !has(self.headersSecretRef)",message="headersSecretRef needs url"
+type FileSource struct {
+	// An http or https URL.
+	// +kubebuilder:validation:MaxLength=4096
+	// +kubebuilder:validation:XValidation:rule="self.matches('^https?://[^/?#@ ]+([/?#].*)?$')",message="must be an http:// or https:// URL with no user or password; put credentials in headersSecretRef"
+	// +optional
+	URL string `json:"url,omitempty"`
+	// A Secret whose keys and values are sent as HTTP headers, such as Authorization.
+	// It must carry the label snowfence.dev/allow: "true".
+	// +optional
+	HeadersSecretRef *Reference `json:"headersSecretRef,omitempty"`
+	// The ConfigMap key that holds the file.
+	// +optional
+	ConfigMapRef *KeyReference `json:"configMapRef,omitempty"`
+	// A file on a volume, which is mounted read-only.
+	// +optional
+	VolumeRef *VolumeReference `json:"volumeRef,omitempty"`
+	// CSV, JSON (an array of objects) or JSONLines. By default the name's ending decides.
+	// +kubebuilder:validation:Enum=CSV;JSON;JSONLines
+	// +optional
+	Format string `json:"format,omitempty"`
+}
+
+// VolumeReference names a file on a PersistentVolumeClaim.
+type VolumeReference struct {
+	// The claim, which must carry the label snowfence.dev/allow: "true".
+	ClaimName Name `json:"claimName"`
+	// The file's path from the top of the volume.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=1024
+	// +kubebuilder:validation:XValidation:rule="!self.matches('^/|(^|/)[.][.](/|$)')",message="must be a path inside the volume, with no leading / and no .."
+	Path string `json:"path"`
+}
+
+// RedisSource copies keys from another Redis.
+type RedisSource struct {
+	// The RedisTarget to copy from.
+	TargetRef Reference `json:"targetRef"`
+}

@@ -1,0 +1,158 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// TTLPolicy says how one family of keys expires and what a miss may cost, and publishes that as a ConfigMap.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:subresource:status
+// +kubebuilder:resource:categories=snowfence
+// +kubebuilder:validation:XValidation:rule="size(self.metadata.name) <= 249",message="the name must have at most 249 characters, to leave room for the ConfigMap's -ttl"
+// +kubebuilder:printcolumn:name="Prefix",type=string,JSONPath=".spec.keyPrefix"
+// +kubebuilder:printcolumn:name="TTL",type=string,JSONPath=".spec.ttl"
+// +kubebuilder:printcolumn:name="Jitter",type=string,JSONPath=".spec.jitter"
+// +kubebuilder:printcolumn:name="Ready",type=string,JSONPath=".status.conditions[?(@.type=='Ready')].status"
+// +kubebuilder:printcolumn:name="Smooth",type=string,JSONPath=".status.conditions[?(@.type=='Smooth')].status"
+// +kubebuilder:printcolumn:name="Consumers",type=integer,JSONPath=".status.consumers"
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=".metadata.creationTimestamp"
+// +kubebuilder:printcolumn:name="Message",type=string,priority=1,JSONPath=".status.conditions[?(@.type=='Ready')].message"
+type TTLPolicy struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	// How the keys expire, and what a miss may cost.
+	Spec TTLPolicySpec `json:"spec"`
+	// What is published, and what the audit saw.
+	// +kubebuilder:default={observedGeneration:-1}
+	// +optional
+	Status TTLPolicyStatus `json:"status,omitzero"`
+}
+
+// TTLPolicySpec says how one family of keys expires.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.targetRef) || self.audit.respread == 'Never'",message="audit.respread needs targetRef, which turns the audit on"
+type TTLPolicySpec struct {
+	// The literal text that every key of the family starts with. It is not a glob.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=256
+	// +kubebuilder:validation:XValidation:rule="!self.startsWith('snowfence:')",message="keys under snowfence: are Snowfence's own; choose another prefix"
+	KeyPrefix string `json:"keyPrefix"`
+	// The least time a value is fresh.
+	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+(ms|s|m|h))+$') || duration(self) >= duration('1s')",message="must be 1s or more"
+	TTL Duration `json:"ttl"`
+	// Added on top of ttl, so that a value is fresh for between ttl and ttl+jitter: a share of ttl such as 15%,
+	// or a duration.
+	// +kubebuilder:default="15%"
+	// +kubebuilder:validation:MaxLength=32
+	// +kubebuilder:validation:XValidation:rule="self.matches('^[0-9]{1,3}([.][0-9]{1,3})?%$') || self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$') && duration(self) <= duration('87600h')",message="must be a share of ttl such as 15%, or a duration such as 10m; there is no unit for days, so write 1d as 24h"
+	// +optional
+	Jitter string `json:"jitter,omitempty"`
+	// How much longer a value is kept. The Go client serves it for this long while one caller refreshes it;
+	// other clients just see a longer TTL.
+	// +optional
+	StaleFor Duration `json:"staleFor,omitempty"`
+	// How long the Go client remembers that a row does not exist. 0s remembers nothing.
+	// +kubebuilder:default="30s"
+	// +optional
+	NotFoundTTL Duration `json:"notFoundTTL,omitempty"`
+	// Turns on the Go client's in-process tier.
+	// +optional
+	Local *LocalTier `json:"local,omitempty"`
+	// The Go client's budget at the database, for all consumer pods together.
+	// +kubebuilder:default={}
+	// +optional
+	Origin Origin `json:"origin,omitzero"`
+	// The RedisTarget that holds the keys. Setting it turns the audit on.
+	// +optional
+	TargetRef *Reference `json:"targetRef,omitempty"`
+	// How the keys in targetRef are checked for expiry cliffs.
+	// +kubebuilder:default={}
+	// +optional
+	Audit Audit `json:"audit,omitzero"`
+	// The ConfigMap to publish; the default is the policy's name and -ttl. One that exists already is never taken over.
+	// +optional
+	ConfigMapName Name `json:"configMapName,omitempty"`
+}
+
+// LocalTier sizes the Go client's in-process tier.
+type LocalTier struct {
+	// The longest that a local copy lives.
+	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+(ms|s|m|h))+$') || duration(self) >= duration('1ms')",message="must be 1ms or more"
+	TTL Duration `json:"ttl"`
+	// The most copies that each pod keeps.
+	// +kubebuilder:default=10000
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=100000000
+	// +optional
+	MaxEntries *int32 `json:"maxEntries,omitempty"`
+}
+
+// Origin limits the loads that misses may cause.
+type Origin struct {
+	// The most loads in flight.
+	// +kubebuilder:default=50
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000000
+	// +optional
+	MaxConcurrent *int32 `json:"maxConcurrent,omitempty"`
+	// The most loads started each second. Absent means no limit.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=100000000
+	// +optional
+	MaxPerSecond *int32 `json:"maxPerSecond,omitempty"`
+	// The longest that one load may take.
+	// +kubebuilder:default="5s"
+	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+(ms|s|m|h))+$') || duration(self) >= duration('1ms')",message="must be 1ms or more"
+	// +optional
+	Timeout Duration `json:"timeout,omitempty"`
+	// How long a caller queues for the budget before it is shed.
+	// +kubebuilder:default="1s"
+	// +optional
+	MaxWait Duration `json:"maxWait,omitempty"`
+	// How many clients share the budget. If absent, the operator counts the pods that have the label
+	// snowfence.dev/role: consumer and use the ConfigMap.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=1000000
+	// +optional
+	Consumers *int32 `json:"consumers,omitempty"`
+}
+
+// TTLPolicyStatus says what is published, and what the audit saw.
+type TTLPolicyStatus struct {
+	Status `json:",inline"`
+	// The revision in the ConfigMap. It changes whenever a published value does.
+	// +optional
+	Revision string `json:"revision,omitempty"`
+	// The UID of the ConfigMap, by which it is recognised even if its owner reference is edited away.
+	// +optional
+	ConfigMapUID string `json:"configMapUID,omitempty"`
+	// The published number of clients that share the budget. It rises at once and falls after some stable minutes.
+	// +optional
+	Consumers int32 `json:"consumers,omitempty"`
+	// The coming expiries, as the last audit saw them.
+	// +optional
+	Forecast *Forecast `json:"forecast,omitempty"`
+	// The last re-spread that moved any key.
+	// +optional
+	LastRespread *Respread `json:"lastRespread,omitempty"`
+}
+
+// SharedStatus returns the part of the status that every kind has.
+func (p *TTLPolicy) SharedStatus() *Status { return &p.Status.Status }
+
+// ConfigMapName returns the name of the ConfigMap that the policy publishes.
+func (p *TTLPolicy) ConfigMapName() string {
+	if p.Spec.ConfigMapName != "" {
+		return string(p.Spec.ConfigMapName)
+	}
+	return p.Name + "-ttl"
+}
+
+// TTLPolicyList is a list of TTLPolicies.
+//
+// +kubebuilder:object:root=true
+type TTLPolicyList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+	Items           []TTLPolicy `json:"items"`
+}

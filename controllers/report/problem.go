@@ -1,0 +1,50 @@
+package report
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/snowfence/snowfence/internal/resolve"
+)
+
+// ReasonRetrying is the reason of any error that is not a Problem. Those are retried with back-off.
+const ReasonRetrying = "Retrying"
+
+// Problem is an error that retrying at once cannot cure. Its message names the cause and, where there is one, the fix.
+type Problem struct {
+	Reason, Message string
+	// Stalled means that a person must act. Otherwise the operator is waiting for something to happen.
+	Stalled bool
+	// Recheck is when to look again, for a cause that no watch sees.
+	Recheck time.Duration
+}
+
+func (p *Problem) Error() string { return p.Message }
+
+// Waiting returns a Problem that ends by itself.
+func Waiting(reason, format string, args ...any) *Problem {
+	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Stalled returns a Problem that needs a person.
+func Stalled(reason, format string, args ...any) *Problem {
+	return &Problem{Reason: reason, Message: fmt.Sprintf(format, args...), Stalled: true}
+}
+
+// RecheckAfter sets Recheck.
+func (p *Problem) RecheckAfter(d time.Duration) *Problem {
+	p.Recheck = d
+	return p
+}
+
+// Classify sorts a non-nil error into its class.
+func Classify(err error) *Problem {
+	if problem, ok := errors.AsType[*Problem](err); ok {
+		return problem
+	}
+	if invalid, ok := errors.AsType[*resolve.InvalidSecretError](err); ok {
+		return Stalled("SecretInvalid", "%s", invalid)
+	}
+	return Waiting(ReasonRetrying, "%s", err)
+}

@@ -1,0 +1,154 @@
+package ttlpolicy
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/client-go/util/workqueue"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/handler"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/snowfence/snowfence/api/v1alpha1"
+	"github.com/snowfence/snowfence/controllers/report"
+	"github.com/snowfence/snowfence/controllers/watch"
+	"github.com/snowfence/snowfence/policy"
+)
+
+const (
+	byConfigMap = "configMap"
+	// gatherPods lets the pods of one scale-up arrive together, so that they cost one revision.
+	gatherPods = 500 * time.Millisecond
+	// parallelPatches bounds the pods that are annotated at once.
+	parallelPatches = 8
+)
+
+// usedConfigMaps names the ConfigMaps that a consumer pod mounts or takes variables from.
+func usedConfigMaps(object client.Object) []string {
+	pod := object.(*corev1.Pod)
+	if pod.Labels[v1alpha1.RoleLabel] != v1alpha1.RoleConsumer {
+		return nil
+	}
+	var names []string
+	for _, volume := range pod.Spec.Volumes {
+		names = append(names, inVolume(volume)...)
+	}
+	for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		names = append(names, inEnvironment(container)...)
+	}
+	return names
+}
+
+func inVolume(volume corev1.Volume) (names []string) {
+	if volume.ConfigMap != nil {
+		return []string{volume.ConfigMap.Name}
+	}
+	if volume.Projected != nil {
+		for _, source := range volume.Projected.Sources {
+			if source.ConfigMap != nil {
+				names = append(names, source.ConfigMap.Name)
+			}
+		}
+	}
+	return names
+}
+
+func inEnvironment(container corev1.Container) (names []string) {
+	for _, source := range container.EnvFrom {
+		if source.ConfigMapRef != nil {
+			names = append(names, source.ConfigMapRef.Name)
+		}
+	}
+	for _, variable := range container.Env {
+		if variable.ValueFrom != nil && variable.ValueFrom.ConfigMapKeyRef != nil {
+			names = append(names, variable.ValueFrom.ConfigMapKeyRef.Name)
+		}
+	}
+	return names
+}
+
+// serving counts a pod from the moment it has a node, so that the others have given up its share before it starts.
+func serving(pod *corev1.Pod) bool {
+	starting := pod.Status.Phase == corev1.PodPending && pod.Spec.NodeName != ""
+	return pod.DeletionTimestamp.IsZero() && (starting || pod.Status.Phase == corev1.PodRunning)
+}
+
+// consumers returns the serving pods that use the policy. They belong to the cache and must not be changed.
+func (r *reconciler) consumers(ctx context.Context, object *v1alpha1.TTLPolicy) ([]corev1.Pod, error) {
+	var pods corev1.PodList
+	err := r.client.List(ctx, &pods,
+		client.InNamespace(object.Namespace), client.MatchingFields{byConfigMap: object.ConfigMapName()}, client.UnsafeDisableDeepCopy)
+	return slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return !serving(&pod) }), err
+}
+
+func (r *reconciler) onConsumer() handler.EventHandler {
+	type queue = workqueue.TypedRateLimitingInterface[reconcile.Request]
+	enqueue := func(ctx context.Context, pod client.Object, q queue) {
+		for _, name := range usedConfigMaps(pod) {
+			for _, request := range watch.Requests(ctx, r.client, &v1alpha1.TTLPolicyList{},
+				client.InNamespace(pod.GetNamespace()), client.MatchingFields{byConfigMap: name}) {
+				q.AddAfter(request, gatherPods)
+			}
+		}
+	}
+	return handler.Funcs{
+		CreateFunc: func(ctx context.Context, e event.CreateEvent, q queue) { enqueue(ctx, e.Object, q) },
+		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, q queue) { enqueue(ctx, e.Object, q) },
+		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, q queue) {
+			if serving(e.ObjectOld.(*corev1.Pod)) != serving(e.ObjectNew.(*corev1.Pod)) {
+				enqueue(ctx, e.ObjectNew, q)
+			}
+		},
+	}
+}
+
+// refreshMounts annotates pods with the revision. Any change to a pod makes its kubelet refresh the mounted
+// ConfigMap at once, instead of within a minute or so.
+func (r *reconciler) refreshMounts(ctx context.Context, object *v1alpha1.TTLPolicy, pods []corev1.Pod) error {
+	name := object.Name
+	if len(name) > validation.LabelValueMaxLength {
+		name = digest([]byte(name))
+	}
+	key, revision := v1alpha1.RevisionPrefix+name, object.Status.Revision
+	var group errgroup.Group
+	group.SetLimit(parallelPatches)
+	for i := range pods {
+		if pods[i].Annotations[key] == revision {
+			continue
+		}
+		group.Go(func() error {
+			pod := pods[i].DeepCopy()
+			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, revision)
+			if err := r.client.Patch(ctx, pod, client.MergeFrom(&pods[i])); client.IgnoreNotFound(err) != nil {
+				return fmt.Errorf("annotating pod %s: %w", pods[i].Name, err)
+			}
+			return nil
+		})
+	}
+	return group.Wait()
+}
+
+func reportBudget(rep *report.Report, object *v1alpha1.TTLPolicy, p policy.Policy) {
+	budget := p.Origin.MaxConcurrent
+	if p.Origin.MaxPerSecond > 0 {
+		budget = min(budget, p.Origin.MaxPerSecond)
+	}
+	switch {
+	case p.Consumers == 0:
+		rep.Set(v1alpha1.ConditionBudgetShared, metav1.ConditionUnknown, "NoConsumers", fmt.Sprintf(
+			"No pod with the label %s=%s uses ConfigMap %s, so each Go client would take the whole budget; "+
+				"label the pods, or set spec.origin.consumers", v1alpha1.RoleLabel, v1alpha1.RoleConsumer, object.ConfigMapName()))
+	case p.Consumers > budget:
+		rep.Set(v1alpha1.ConditionBudgetShared, metav1.ConditionFalse, "MoreConsumersThanBudget", fmt.Sprintf(
+			"Each of %d consumers takes at least one load, which is more than the budget of %d; raise it in spec.origin", p.Consumers, budget))
+	default:
+		rep.Set(v1alpha1.ConditionBudgetShared, metav1.ConditionTrue, "Shared", fmt.Sprintf("%d consumers share the budget", p.Consumers))
+	}
+}

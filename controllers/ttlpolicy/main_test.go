@@ -1,0 +1,17 @@
+package ttlpolicy_test
+
+import (
+	"testing"
+
+	"github.com/snowfence/snowfence/internal/testcluster"
+	"github.com/snowfence/snowfence/internal/testserver"
+)
+
+var cluster *testcluster.Cluster
+
+func TestMain(m *testing.M) {
+	var scope testserver.Scope
+	defer scope.Close()
+	cluster = testcluster.Start(&scope)
+	m.Run()
+}

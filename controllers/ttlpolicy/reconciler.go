@@ -1,0 +1,114 @@
+// Package ttlpolicy publishes each TTLPolicy as a ConfigMap, keeps its consumers counted and up to date, and audits
+// its keys for expiry cliffs.
+package ttlpolicy
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/manager"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/snowfence/snowfence/api/v1alpha1"
+	"github.com/snowfence/snowfence/controllers/report"
+	"github.com/snowfence/snowfence/controllers/trust"
+	"github.com/snowfence/snowfence/controllers/watch"
+	"github.com/snowfence/snowfence/internal/resolve"
+)
+
+// +kubebuilder:rbac:groups=snowfence.dev,resources=ttlpolicies,verbs=get;list;watch
+// +kubebuilder:rbac:groups=snowfence.dev,resources=ttlpolicies/status;ttlpolicies/finalizers,verbs=update
+// +kubebuilder:rbac:groups="",resources=configmaps,verbs=get;list;watch;create;update;delete
+// +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch;patch
+
+type reconciler struct {
+	client   client.Client
+	live     client.Reader
+	reporter report.Reporter
+	counts   counts
+	auditor  *auditor
+}
+
+// Setup adds the controller to the manager.
+func Setup(ctx context.Context, mgr manager.Manager) error {
+	r := &reconciler{client: mgr.GetClient(), live: mgr.GetAPIReader(), reporter: report.NewReporter(mgr)}
+	r.auditor = newAuditor(r.client, trust.NewGuard(mgr))
+	indexer := mgr.GetFieldIndexer()
+	if err := errors.Join(
+		indexer.IndexField(ctx, &corev1.Pod{}, byConfigMap, usedConfigMaps),
+		indexer.IndexField(ctx, &v1alpha1.TTLPolicy{}, byConfigMap, func(object client.Object) []string {
+			return []string{object.(*v1alpha1.TTLPolicy).ConfigMapName()}
+		}),
+		indexer.IndexField(ctx, &v1alpha1.TTLPolicy{}, byTarget, targetName),
+		indexer.IndexField(ctx, &v1alpha1.TTLPolicy{}, byAuditedPrefix, auditedPrefix),
+		indexer.IndexField(ctx, &corev1.ConfigMap{}, byOwner, ownerUID),
+	); err != nil {
+		return err
+	}
+	return builder.ControllerManagedBy(mgr).
+		For(&v1alpha1.TTLPolicy{}).
+		Owns(&corev1.ConfigMap{}).
+		Watches(&corev1.Pod{}, r.onConsumer()).
+		Watches(&v1alpha1.TTLPolicy{}, r.auditor.onInnerPolicy(), builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		Watches(&v1alpha1.RedisTarget{}, watch.Referrers(r.client, &v1alpha1.TTLPolicyList{}, byTarget),
+			builder.WithPredicates(watch.TargetChanged)).
+		Watches(&corev1.Secret{}, watch.Namespace(r.client, &v1alpha1.TTLPolicyList{})).
+		WatchesRawSource(&r.auditor.tasks).
+		Complete(r)
+}
+
+func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	object := &v1alpha1.TTLPolicy{}
+	if err := r.client.Get(ctx, request.NamespacedName, object); client.IgnoreNotFound(err) != nil {
+		return reconcile.Result{}, err
+	} else if apierrors.IsNotFound(err) || !object.DeletionTimestamp.IsZero() {
+		r.counts.forget(request.NamespacedName)
+		r.auditor.tasks.Stop(request.NamespacedName)
+		return reconcile.Result{}, nil
+	}
+	rep := r.reporter.Begin(object)
+	auditErr := r.auditor.audit(ctx, rep, object)
+	return rep.Finish(ctx, cmp.Or(r.publish(ctx, rep, object), auditErr))
+}
+
+// publish brings the ConfigMap and its consumers up to date, and sets Ready.
+func (r *reconciler) publish(ctx context.Context, rep *report.Report, object *v1alpha1.TTLPolicy) error {
+	consumers, err := r.consumers(ctx, object)
+	if err != nil {
+		return err
+	}
+	published, err := resolve.Policy(object)
+	if err != nil {
+		err = report.Stalled("InvalidSpec", "%s", err)
+		rep.SetFalse(v1alpha1.ConditionReady, err)
+		return err
+	}
+	if published.Consumers == 0 {
+		var recount time.Duration
+		published.Consumers, recount = r.counts.settle(object, len(consumers), time.Now())
+		rep.RequeueAfter(recount)
+	}
+
+	written, err := r.applyConfigMap(ctx, object, published)
+	if err != nil {
+		rep.SetFalse(v1alpha1.ConditionReady, err)
+		return err
+	}
+	object.Status.Consumers = int32(published.Consumers)
+	rep.Set(v1alpha1.ConditionReady, metav1.ConditionTrue, "Published", fmt.Sprintf("ConfigMap %s holds the policy", object.ConfigMapName()))
+	reportBudget(rep, object, published)
+	if written {
+		// A pod annotated now could be refreshed before its kubelet has the new data. The write's own event comes back here.
+		return nil
+	}
+	return r.refreshMounts(ctx, object, consumers)
+}

@@ -1,0 +1,219 @@
+package cold
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/snowfence/snowfence/internal/redisconn"
+	"github.com/snowfence/snowfence/internal/sidekey"
+)
+
+// markerTTL is renewed at every probe. It outlasts any short policy's keys and most operator downtime, since a
+// marker that lapsed along with them would make ordinary expiry look like a loss.
+const markerTTL = 24 * time.Hour
+
+// Marker identifies a warm-up's marker. The key holds the number of the run that wrote it.
+type Marker struct {
+	Name string
+	Run  int64
+}
+
+// Load is a finished run, and the last healthy readings since.
+type Load struct {
+	Marker
+	Shards []Reading
+}
+
+// Verdict is what a probe says of one Load.
+type Verdict struct {
+	Cold bool
+	// Shards are the new healthy readings, if it is not cold.
+	Shards []Reading
+}
+
+// shard is a master and its reading.
+type shard struct {
+	Master redisconn.Master
+	Reading
+}
+
+// Mark leaves the marker on every shard and returns their readings.
+func Mark(ctx context.Context, config redisconn.Config, marker Marker) ([]Reading, error) {
+	client := config.Client()
+	defer client.Close()
+	shards, err := read(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	_, err = client.Pipelined(ctx, func(pipe redis.Pipeliner) error {
+		for _, s := range shards {
+			pipe.Set(ctx, sidekey.Marker(s.Slot, marker.Name), marker.Run, markerTTL)
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("writing the marker: %w", err)
+	}
+	current := readings(shards)
+	for i := range current {
+		current[i].Keys = max(current[i].Keys, 1) // the marker itself
+	}
+	return current, nil
+}
+
+// Probe judges every load of one deployment against the same readings, so that a refill of one cannot hide the loss
+// from the others. It then renews or puts back the markers of those that are not cold.
+//
+// An error means no verdict: a shard that is down or loading may yet come back whole.
+func Probe(ctx context.Context, config redisconn.Config, client redis.UniversalClient, loads []Load) ([]Verdict, error) {
+	// A loss can strike between any two reads. Readings count as healthy only if taken before the markers were read,
+	// and a missing marker is judged only against readings taken after.
+	before, err := read(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	markers, err := readMarkers(ctx, client, loads)
+	if err != nil {
+		return nil, err
+	}
+	after := before
+	if slices.ContainsFunc(markers, func(found map[int]bool) bool { return !allMarked(found, before) }) {
+		if after, err = read(ctx, config); err != nil {
+			return nil, err
+		}
+	}
+
+	verdicts, healthy, pipe := make([]Verdict, len(loads)), readings(before), client.Pipeline()
+	for i, load := range loads {
+		if verdicts[i].Cold = anyLost(load, markers[i], after); verdicts[i].Cold {
+			continue
+		}
+		verdicts[i].Shards = healthy
+		for _, s := range before {
+			if key := sidekey.Marker(s.Slot, load.Name); markers[i][s.Slot] {
+				pipe.PExpire(ctx, key, markerTTL)
+			} else {
+				pipe.Set(ctx, key, load.Run, markerTTL)
+			}
+		}
+	}
+	// A full or read-only server refuses the write. The verdicts stand, and the next probe tries again.
+	_, _ = pipe.Exec(ctx)
+	return verdicts, nil
+}
+
+func allMarked(found map[int]bool, shards []shard) bool {
+	return !slices.ContainsFunc(shards, func(s shard) bool { return !found[s.Slot] })
+}
+
+func anyLost(load Load, marked map[int]bool, shards []shard) bool {
+	return slices.ContainsFunc(load.Shards, func(before Reading) bool {
+		owner := slices.IndexFunc(shards, func(s shard) bool {
+			return slices.ContainsFunc(s.Master.Slots, func(r redisconn.SlotRange) bool {
+				return r.First <= before.Slot && before.Slot <= r.Last
+			})
+		})
+		return owner >= 0 && lost(before, shards[owner].Reading, marked[before.Slot])
+	})
+}
+
+// readMarkers reports, for each load and by slot, whether the marker of that run or a later one is there.
+func readMarkers(ctx context.Context, client redis.UniversalClient, loads []Load) ([]map[int]bool, error) {
+	pipe := client.Pipeline()
+	replies := make([][]*redis.StringCmd, len(loads))
+	for i, load := range loads {
+		for _, s := range load.Shards {
+			replies[i] = append(replies[i], pipe.Get(ctx, sidekey.Marker(s.Slot, load.Name)))
+		}
+	}
+	if _, err := pipe.Exec(ctx); err != nil && !errors.Is(err, redis.Nil) {
+		return nil, fmt.Errorf("reading the markers: %w", err)
+	}
+	markers := make([]map[int]bool, len(loads))
+	for i, load := range loads {
+		markers[i] = map[int]bool{}
+		for j, reply := range replies[i] {
+			if err := reply.Err(); err != nil && !errors.Is(err, redis.Nil) {
+				return nil, fmt.Errorf("reading the markers: %w", err)
+			}
+			run, _ := reply.Int64()
+			markers[i][load.Shards[j].Slot] = run >= load.Run
+		}
+	}
+	return markers, nil
+}
+
+func read(ctx context.Context, config redisconn.Config) ([]shard, error) {
+	masters, err := config.Masters(ctx)
+	if err != nil {
+		return nil, err
+	}
+	shards := make([]shard, len(masters))
+	group, ctx := errgroup.WithContext(ctx)
+	for i, master := range masters {
+		group.Go(func() (err error) {
+			shards[i].Master = master
+			if shards[i].Reading, err = readShard(ctx, config, master); err != nil {
+				return fmt.Errorf("reading %s: %w", master.Address, err)
+			}
+			return nil
+		})
+	}
+	return shards, group.Wait()
+}
+
+func readShard(ctx context.Context, config redisconn.Config, master redisconn.Master) (Reading, error) {
+	node := config.Node(master.Address)
+	defer node.Close()
+	reading := Reading{Slot: master.Slots[0].First, Node: digest(master.Address)}
+	for _, r := range master.Slots {
+		reading.Slots += r.Last - r.First + 1
+	}
+	pipe := node.Pipeline()
+	size := pipe.DBSize(ctx)
+	// Redis 6.2 takes one section at a time.
+	sections := []*redis.StringCmd{pipe.Info(ctx, "server"), pipe.Info(ctx, "replication"), pipe.Info(ctx, "commandstats")}
+	if _, err := pipe.Exec(ctx); size.Err() != nil || err != nil && !redisconn.Denied(err) {
+		return reading, err
+	}
+	reading.Keys = size.Val()
+	info := redisconn.ParseInfo(sections[0].Val() + sections[1].Val() + sections[2].Val())
+	if info["role"] == "slave" {
+		return reading, errors.New("it is a replica, which empties itself while it syncs")
+	}
+	reading.Server, reading.History = digest(info["run_id"]), digest(info["master_replid"])
+	reading.Flushes = calls(info["cmdstat_flushall"]) + calls(info["cmdstat_flushdb"])
+	return reading, nil
+}
+
+// calls reads the count from a line such as "calls=2,usec=130".
+func calls(stat string) int64 {
+	count, _, _ := strings.Cut(strings.TrimPrefix(stat, "calls="), ",")
+	n, _ := strconv.ParseInt(count, 10, 64)
+	return n
+}
+
+// digest is zero only for the empty string.
+func digest(text string) uint16 {
+	if text == "" {
+		return 0
+	}
+	return uint16(crc32.ChecksumIEEE([]byte(text))%0xffff) + 1
+}
+
+func readings(shards []shard) []Reading {
+	list := make([]Reading, len(shards))
+	for i, s := range shards {
+		list[i] = s.Reading
+	}
+	return list
+}

@@ -1,0 +1,121 @@
+// Package manifest reads Kubernetes manifests without a cluster. Snowfence's kinds are defaulted and validated by
+// their custom resource definitions, so a file gets the verdict and the words that kubectl apply would give.
+package manifest
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	kubeyaml "k8s.io/apimachinery/pkg/util/yaml"
+
+	"github.com/snowfence/snowfence/api/v1alpha1"
+)
+
+// MaxSize is the most bytes of manifests that Read takes.
+const MaxSize = 8 << 20
+
+// Set holds the objects of a file that Snowfence can use, each kind by name.
+type Set struct {
+	Warmups    map[v1alpha1.Name]*v1alpha1.CacheWarmup
+	Policies   map[v1alpha1.Name]*v1alpha1.TTLPolicy
+	Targets    map[v1alpha1.Name]*v1alpha1.RedisTarget
+	Secrets    map[v1alpha1.Name]*corev1.Secret
+	ConfigMaps map[v1alpha1.Name]*corev1.ConfigMap
+}
+
+// Read reads YAML or JSON documents, or Lists of them. It passes over other kinds, such as Deployments.
+func Read(ctx context.Context, r io.Reader) (*Set, error) {
+	data, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), MaxSize+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > MaxSize {
+		return nil, fmt.Errorf("the manifests are larger than %d MiB", MaxSize>>20)
+	}
+	set := &Set{}
+	documents := kubeyaml.NewYAMLReader(bufio.NewReader(bytes.NewReader(data)))
+	for number := 1; ; number++ {
+		document, err := documents.Read()
+		if errors.Is(err, io.EOF) {
+			return set, nil
+		}
+		var object map[string]any
+		if err == nil {
+			err = kubeyaml.UnmarshalStrict(document, &object)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("document %d is not a manifest: %w", number, err)
+		}
+		if err := set.add(ctx, &unstructured.Unstructured{Object: object}); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// Secret returns a Secret's data, with its stringData on top. It is a resolve.Secrets.
+func (s *Set) Secret(_ context.Context, name v1alpha1.Name) (map[string][]byte, error) {
+	secret, found := s.Secrets[name]
+	if !found {
+		return nil, fmt.Errorf("the manifests hold no Secret %s", name)
+	}
+	data := map[string][]byte{}
+	maps.Copy(data, secret.Data)
+	for key, value := range secret.StringData {
+		data[key] = []byte(value)
+	}
+	return data, nil
+}
+
+func (s *Set) add(ctx context.Context, object *unstructured.Unstructured) (err error) {
+	if object.IsList() {
+		return object.EachListItem(func(item runtime.Object) error { return s.add(ctx, item.(*unstructured.Unstructured)) })
+	}
+	switch kind := object.GetKind(); {
+	case schemas[kind] != nil || object.GroupVersionKind().Group == v1alpha1.GroupVersion.Group:
+		err = s.addOwn(ctx, object)
+	case kind == "Secret":
+		err = store(&s.Secrets, object)
+	case kind == "ConfigMap":
+		err = store(&s.ConfigMaps, object)
+	}
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", object.GetKind(), object.GetName(), err)
+	}
+	return nil
+}
+
+func (s *Set) addOwn(ctx context.Context, object *unstructured.Unstructured) error {
+	if err := admit(ctx, object); err != nil {
+		return err
+	}
+	switch object.GetKind() {
+	case "CacheWarmup":
+		return store(&s.Warmups, object)
+	case "TTLPolicy":
+		return store(&s.Policies, object)
+	default:
+		return store(&s.Targets, object)
+	}
+}
+
+func store[T any](byName *map[v1alpha1.Name]*T, object *unstructured.Unstructured) error {
+	name := v1alpha1.Name(object.GetName())
+	if _, twice := (*byName)[name]; twice {
+		return errors.New("it is in the manifests twice")
+	}
+	if *byName == nil {
+		*byName = map[v1alpha1.Name]*T{}
+	}
+	(*byName)[name] = new(T)
+	return runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, (*byName)[name])
+}

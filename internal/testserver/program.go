@@ -1,0 +1,11 @@
+package testserver
+
+import "os/exec"
+
+// StartProgram runs any program until clean-up, and does not wait for it to be ready.
+func StartProgram(t TB, path string, args ...string) *Process {
+	t.Helper()
+	process := newProcess(t, Dir(t), func() *exec.Cmd { return command(path, args...) }, func() error { return nil })
+	process.Start()
+	return process
+}
