@@ -2,26 +2,33 @@ package warm
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/snowfence/snowfence/api/v1alpha1"
 	"github.com/snowfence/snowfence/internal/dial"
+	"github.com/snowfence/snowfence/internal/warmup"
+	"github.com/snowfence/snowfence/internal/warmup/mysql"
 	"github.com/snowfence/snowfence/internal/warmup/postgres"
 	"github.com/snowfence/snowfence/internal/warmup/source"
 	"github.com/snowfence/snowfence/internal/warmup/sqlsource"
-	"github.com/snowfence/snowfence/policy"
 )
 
 // source builds the source that spec describes. The override, if any, is what --source gave.
-func (in inputs) source(ctx context.Context, spec v1alpha1.Source, _ policy.Policy, override string) (source.Source, error) {
+func (in inputs) source(ctx context.Context, spec v1alpha1.Source, run warmup.Spec, override string) (source.Source, error) {
 	switch {
 	case spec.Postgres != nil:
 		return in.sqlSource(ctx, spec.Postgres, override, func(dsn, host string, tls *dial.TLS) sqlsource.Database {
 			return postgres.Database{DSN: dsn, Host: host, TLS: tls}
 		})
+	case spec.MySQL != nil:
+		return in.sqlSource(ctx, spec.MySQL, override, func(dsn, host string, tls *dial.TLS) sqlsource.Database {
+			return mysql.Database{DSN: dsn, Host: host, TLS: tls}
+		})
+	case spec.File != nil:
+		return in.fileSource(ctx, spec.File, run.Mapping, override)
+	default:
+		return in.redisSource(ctx, spec.Redis, run.Policy.KeyPrefix, override)
 	}
-	return nil, errors.New("unknown source")
 }
 
 // sqlSource takes an override as the whole way to the database, in place of the DSN, host and tls.

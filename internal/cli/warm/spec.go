@@ -47,7 +47,7 @@ func (o *options) spec(ctx context.Context, stdin io.Reader) (spec warmup.Spec, 
 	if spec, err = in.describe(object); err != nil {
 		return spec, invalid(err)
 	}
-	if spec.Source, err = in.source(ctx, object.Spec.Source, spec.Policy, o.source); err != nil {
+	if spec.Source, err = in.source(ctx, object.Spec.Source, spec, o.source); err != nil {
 		return spec, invalid(err)
 	}
 	if o.run > 0 {

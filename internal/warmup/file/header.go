@@ -47,8 +47,8 @@ func findHeader(in *input, spec Source) (header, error) {
 	switch {
 	case best.row == 0:
 		return best, source.Errorf(source.UnknownColumn,
-			"none of the file's first %d rows is a header with the columns %q: it must be UTF-8 text of at most %d columns, "+
-				"separated by commas, semicolons, tabs or bars, that names them above the data", maxHeaderRow, spec.named(), maxColumns)
+			"the file has no header with the columns %q in its first %d rows and %d KiB: it must be UTF-8 text with at most %d columns, "+
+				"separated by commas, semicolons, tabs or bars", spec.named(), maxHeaderRow, windowBytes>>10, maxColumns)
 	case best.belowData:
 		return best, malformed("line %d looks like the header, but has a full row above it: remove the lines above the header", best.line)
 	case !utf8.ValidString(strings.Join(best.names, ",")):
@@ -87,11 +87,11 @@ func alike(name string) func(string) bool {
 	return func(other string) bool { return strings.EqualFold(name, other) }
 }
 
-// checkNames says what is wrong with a header or an object's names, if anything.
+// checkNames says what is wrong with a header or an object's names, if anything. Only a header may have unnamed columns.
 func (s Source) checkNames(names []string) string {
 	seen := make(map[string]int, len(names))
 	for i, name := range names {
-		if first, twice := seen[name]; twice && name != "" {
+		if first, twice := seen[name]; twice && (name != "" || s.Format != CSV) {
 			return fmt.Sprintf("gives columns %d and %d the same name", first+1, i+1)
 		}
 		seen[name] = i

@@ -7,7 +7,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -33,11 +32,10 @@ type URL struct {
 }
 
 func (u URL) name() string {
-	parsed, err := url.Parse(u.Address)
-	if err != nil {
-		return ""
+	if end := strings.IndexAny(u.Address, "?#"); end >= 0 {
+		return u.Address[:end]
 	}
-	return parsed.Path
+	return u.Address
 }
 
 func (u URL) open(ctx context.Context) (*stream, error) {
