@@ -67,7 +67,10 @@ func (c Config) Client() redis.UniversalClient {
 			// Dial does the handshake. This only makes go-redis take the nodes' TLS ports from CLUSTER SHARDS.
 			options.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12}
 		}
-		return redis.NewClusterClient(options.Cluster())
+		cluster := options.Cluster()
+		// A dead master sends no redirect, and by default go-redis would go on dialling it for a minute.
+		cluster.ClusterStateReloadInterval = time.Second
+		return redis.NewClusterClient(cluster)
 	default:
 		return redis.NewClient(options.Simple())
 	}
@@ -98,6 +101,9 @@ func (c Config) options(addresses []string, auth Credentials) *redis.UniversalOp
 		WriteTimeout:          ioTimeout,
 		ContextTimeoutEnabled: true,
 		MaxRetries:            -1,
+		// Otherwise a user name with no password would be dropped, and the default user's rights used instead.
+		AuthEmptyPassword:         true,
+		SentinelAuthEmptyPassword: true,
 		// Proxies and managed services reject CLIENT SETINFO and maintenance notifications.
 		DisableIdentity:          true,
 		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},

@@ -78,6 +78,8 @@ func explainStatement(err error, statement sqlsource.Statement, describing bool)
 	case !ok:
 		return source.Temporaryf(source.Unreachable, "lost the connection to PostgreSQL: %s; check the server and the network",
 			sqlsource.NetworkCause(err))
+	case reply.Code == "08P01" && reply.Routine == "exec_bind_message":
+		return source.Errorf(source.QueryFailed, "the query has a parameter such as $1: write its value in its place")
 	case passing(reply.Code):
 		return source.Temporaryf(source.Unreachable, "PostgreSQL broke off the query (SQLSTATE %s): see its log", reply.Code)
 	case reply.Code == "57014":

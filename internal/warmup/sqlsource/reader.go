@@ -24,6 +24,7 @@ type place struct {
 
 type reader struct {
 	session    Session
+	syntax     Syntax
 	query      string
 	from       string
 	pageBy     []int
@@ -106,7 +107,7 @@ func (r *reader) begin(ctx context.Context, span int) (err error) {
 	case len(r.pageBy) == 0:
 		statement.Timeout, statement.Bare = StreamTimeout, r.query
 	case r.at.Nulls:
-		statement.SQL += " WHERE " + r.list(" IS NULL", " OR ")
+		statement.SQL += " WHERE " + r.list(r.syntax.isNull(), " OR ")
 	default:
 		bound, err := r.bound(ctx, span)
 		if err != nil {

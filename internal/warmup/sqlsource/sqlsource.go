@@ -84,7 +84,8 @@ func (s Source) Open(ctx context.Context, cursor []byte) (source.Reader, error) 
 	if err != nil {
 		return nil, err
 	}
-	r := &reader{query: query, from: "(\n" + query + "\n) AS " + Alias, descending: s.Descending, span: firstSpan}
+	r := &reader{syntax: s.Database.Syntax(), query: query, descending: s.Descending, span: firstSpan}
+	r.from = "(\n" + query + "\n) AS " + Alias
 	if r.session, err = s.Database.Connect(ctx, r.from); err != nil {
 		return nil, err
 	}

@@ -95,6 +95,14 @@ func (s Syntax) lineComment(text string) bool {
 	return dashes
 }
 
+// isNull avoids MySQL's IS NULL, which also holds for a zero date that IS NOT NULL.
+func (s Syntax) isNull() string {
+	if s == MySQL {
+		return " <=> NULL"
+	}
+	return " IS NULL"
+}
+
 func (s Syntax) lineEnds() string {
 	if s == MySQL {
 		return "\n"

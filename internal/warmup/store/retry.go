@@ -12,8 +12,9 @@ import (
 	"github.com/snowfence/snowfence/internal/dial"
 )
 
-// Patience is how long a run waits for Redis to come back. It outlasts a failover with default settings.
-const Patience = time.Minute
+// Patience is how long a run waits for Redis to come back. It outlasts a failover with default settings, and is
+// less than maxAge, so that a Redis which stays away is not mistaken for a slow source.
+const Patience = 40 * time.Second
 
 // Redis 6.2 puts the errors of a script's commands behind a preamble, so these match anywhere.
 var (

@@ -1,0 +1,190 @@
+package warmup_test
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/snowfence/snowfence/internal/redisconn"
+	"github.com/snowfence/snowfence/internal/sidekey"
+	"github.com/snowfence/snowfence/internal/testserver"
+	"github.com/snowfence/snowfence/internal/warmup"
+	"github.com/snowfence/snowfence/internal/warmup/record"
+	"github.com/snowfence/snowfence/internal/warmup/source"
+)
+
+func eachFlavor(t *testing.T, options testserver.RedisOptions, test func(*testing.T, *testserver.Redis)) {
+	t.Parallel()
+	for _, options.Flavor = range testserver.Flavors {
+		options := options
+		t.Run(string(options.Flavor), func(t *testing.T) {
+			t.Parallel()
+			test(t, testserver.StartRedis(t, options))
+		})
+	}
+}
+
+func TestIfAbsentKeepsAKeyAndOverwriteReplacesIt(t *testing.T) {
+	eachFlavor(t, testserver.RedisOptions{}, func(t *testing.T, cache *testserver.Redis) {
+		ctx, client := t.Context(), cache.Client
+		for format, want := range map[record.Format]string{record.JSON: `{"id":2,"body":"value 2"}`, record.Hash: "map[body:value 2 id:2]"} {
+			client.FlushAll(ctx)
+			client.HSet(ctx, key(2), "old", "field")
+			spec := newSpec(cache, numbers{count: 3})
+			spec.Mapping.Format = format
+			wantSuccess(t, warmup.Run(ctx, spec), warmup.Counts{Read: 3, Written: 2, Skipped: 1})
+			if got := client.HGetAll(ctx, key(2)).Val(); len(got) != 1 || client.TTL(ctx, key(2)).Val() != -1 {
+				t.Errorf("IfAbsent changed the key to %v", got)
+			}
+			spec.Overwrite = true
+			wantSuccess(t, warmup.Run(ctx, spec), warmup.Counts{Read: 3, Written: 3})
+			got := client.Get(ctx, key(2)).Val()
+			if format == record.Hash {
+				got = fmt.Sprint(client.HGetAll(ctx, key(2)).Val())
+			}
+			if ttl := client.TTL(ctx, key(2)).Val(); got != want || ttl < 55*time.Minute {
+				t.Errorf("Overwrite left %s with a TTL of %s, want %s", got, ttl, want)
+			}
+		}
+	})
+}
+
+// The tombstone comes after the writers have seen that there is none.
+func TestATombstoneLeftInMidRunKeepsItsKeyOut(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []redisconn.Mode{redisconn.Standalone, redisconn.Cluster} {
+		cache := testserver.StartRedis(t, testserver.RedisOptions{Mode: mode})
+		for name, c := range map[string]struct {
+			format    record.Format
+			overwrite bool
+			rules     []string
+		}{
+			"string":               {format: record.JSON},
+			"overwritten string":   {format: record.JSON, overwrite: true},
+			"overwritten hash":     {format: record.Hash, overwrite: true},
+			"string, MULTI denied": {format: record.JSON, rules: []string{"-multi"}},
+			"string, WATCH denied": {format: record.JSON, rules: []string{"-watch"}},
+			"hash, only its keys":  {format: record.Hash, rules: []string{"resetkeys", "~item:*", "~snowfence:*", "-@dangerous"}},
+		} {
+			ctx := t.Context()
+			for _, master := range cache.Masters {
+				master.Client.FlushAll(ctx)
+			}
+			spec := staged(t, cache, 400, func() {
+				if mode != redisconn.Cluster {
+					cache.Client.Set(ctx, sidekey.Invalidating, "", sidekey.InvalidatingTTL)
+				}
+				for _, id := range []int{401, 550, 1000} {
+					cache.Client.Set(ctx, sidekey.Tombstone(key(id)), "", sidekey.TombstoneTTL)
+				}
+			})
+			spec.Mapping.Format, spec.Overwrite = c.format, c.overwrite
+			result := warmup.Run(ctx, asUser(t, cache, spec, c.rules...))
+			if result.Reason != "" || result.Counts != (warmup.Counts{Read: rowCount, Written: rowCount - 3, Skipped: 3}) {
+				t.Errorf("%s, %s: got %+v", mode, name, result)
+			}
+			for id, want := range map[int]int64{400: 1, 401: 0, 402: 1, 550: 0, 1000: 0} {
+				if got := cache.Client.Exists(ctx, key(id)).Val(); got != want {
+					t.Errorf("%s, %s: EXISTS %s is %d", mode, name, key(id), got)
+				}
+			}
+		}
+	}
+}
+
+func TestStringsNeedNoScriptWhileThereAreNoTombstones(t *testing.T) {
+	eachFlavor(t, testserver.RedisOptions{}, func(t *testing.T, cache *testserver.Redis) {
+		wantSuccess(t, warmup.Run(t.Context(), newSpec(cache, numbers{count: rowCount})), all)
+		wantEveryKey(t, cache)
+		stats := redisconn.ParseInfo(cache.Client.Info(t.Context(), "commandstats").Val())
+		var calls int
+		if _, err := fmt.Sscanf(stats["cmdstat_evalsha"], "calls=%d", &calls); err != nil || calls >= pageRows-1 {
+			t.Errorf("%d scripts ran (%v)", calls, err)
+		}
+	})
+}
+
+func TestWholeKeysOfEveryTypeAreWrittenWithATTL(t *testing.T) {
+	eachFlavor(t, testserver.RedisOptions{}, func(t *testing.T, cache *testserver.Redis) {
+		ctx, client := t.Context(), cache.Client
+		long := make([]string, 9001)
+		for i := range long {
+			long[i] = strconv.Itoa(i)
+		}
+		entries := []*source.Entry{
+			{Key: "item:\xff\r\n", Type: source.String, Items: []string{"\x00\r\n"}},
+			{Key: "item:hash", Type: source.Hash, Items: long[:9000]},
+			{Key: "item:list", Type: source.List, Items: long},
+			{Key: "item:set", Type: source.Set, Items: []string{""}},
+			{Key: "item:zset", Type: source.SortedSet, Items: []string{"-inf", "a", "0.1", "b"}},
+			{Key: "item:stream", Type: source.Stream, Messages: []source.Message{{ID: "5-1", Fields: []string{"f", "v"}}}, LastID: "9-0"},
+			{Key: "item:empty", Type: source.Stream, LastID: "0-0"},
+		}
+		spec := newSpec(cache, onePage(func(page *source.Page) {
+			for _, entry := range entries {
+				page.AddEntry(entry)
+			}
+			page.AddEntry(entries[0])
+			page.SkipRow()
+		}))
+		spec.Mapping, spec.Overwrite = record.Mapping{}, true
+		for range 2 {
+			wantSuccess(t, warmup.Run(ctx, spec), warmup.Counts{Read: 9, Written: 7, Skipped: 2})
+		}
+		got := fmt.Sprintf("%q %d %v %q %v %v %d", client.Get(ctx, entries[0].Key).Val(), client.HLen(ctx, "item:hash").Val(),
+			slices.Equal(client.LRange(ctx, "item:list", 0, -1).Val(), long), client.SMembers(ctx, "item:set").Val(),
+			client.ZRangeWithScores(ctx, "item:zset", 0, -1).Val(), client.XRange(ctx, "item:stream", "-", "+").Val()[0].Values,
+			client.XLen(ctx, "item:empty").Val())
+		if diff := cmp.Diff(`"\x00\r\n" 4500 true [""] [{-Inf a} {0.1 b}] map[f:v] 0`, got); diff != "" {
+			t.Error(diff)
+		}
+		if client.Do(ctx, "xadd", "item:stream", "8-0", "f", "v").Err() == nil {
+			t.Error("the stream has lost its last id")
+		}
+		for _, entry := range entries {
+			if ttl := client.TTL(ctx, entry.Key).Val(); ttl < 55*time.Minute {
+				t.Errorf("%q has a TTL of %s", entry.Key, ttl)
+			}
+		}
+	})
+}
+
+func TestARefusedWriteLeavesNoKeyWithoutATTLAndNamesNoKey(t *testing.T) {
+	eachFlavor(t, testserver.RedisOptions{}, func(t *testing.T, cache *testserver.Redis) {
+		for _, rules := range [][]string{{"-pexpire"}, {"-hset"}, {"resetkeys", "~snowfence:*"}} {
+			spec := asUser(t, cache, newSpec(cache, numbers{count: 10}), rules...)
+			spec.Mapping.Format = record.Hash
+			result := warmup.Run(t.Context(), spec)
+			if keys := cache.Client.DBSize(t.Context()).Val(); keys != 0 || result.Reason != warmup.RedisDenied || strings.Contains(result.Error, "item:") {
+				t.Errorf("%v: got %+v and %d keys", rules, result, keys)
+			}
+		}
+	})
+}
+
+func TestAPasswordThatRedisDoesNotNeedIsNoFault(t *testing.T) {
+	t.Parallel()
+	cache := testserver.StartRedis(t, testserver.RedisOptions{})
+	cache.Config.Auth.Password = "unneeded"
+	wantSuccess(t, warmup.Run(t.Context(), newSpec(cache, numbers{count: rowCount})), all)
+}
+
+func TestTheWrongModeIsRefused(t *testing.T) {
+	t.Parallel()
+	cache := testserver.StartRedis(t, testserver.RedisOptions{Replicas: 1})
+	for name, config := range map[string]redisconn.Config{
+		"a server as a cluster": {Mode: redisconn.Cluster, Addresses: cache.Config.Addresses},
+		"a replica as a master": {Mode: redisconn.Standalone, Addresses: []string{cache.Replicas[0].Addr}},
+	} {
+		spec := newSpec(cache, numbers{count: 1})
+		spec.Redis = config
+		if result := warmup.Run(t.Context(), spec); result.Reason != warmup.RedisRefused {
+			t.Errorf("%s: got %+v", name, result)
+		}
+	}
+}
