@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -17,6 +18,9 @@ import (
 	"github.com/snowfence/snowfence/internal/cli/terminal"
 	"github.com/snowfence/snowfence/internal/cli/warm"
 )
+
+// urlLogin matches the user and password of a URL, which cobra repeats if the URL was typed without its flag.
+var urlLogin = regexp.MustCompile(`://[^/\s:]*:\S*@`)
 
 // Run runs the command line and returns its exit status: 0 fine, 1 failed or found a problem, 2 wrong usage.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
@@ -41,7 +45,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return 1
 	}
 	fmt.Fprint(stderr, "error: ")
-	for line := range strings.SplitSeq(strings.TrimSpace(err.Error()), "\n") {
+	for line := range strings.SplitSeq(urlLogin.ReplaceAllString(strings.TrimSpace(err.Error()), "://***@"), "\n") {
 		fmt.Fprintln(stderr, terminal.Safe(strings.ReplaceAll(line, "\t", "  ")))
 	}
 	if errors.Is(err, terminal.ErrTryAgain) {

@@ -74,3 +74,14 @@ func TestDescribeLeavesOutKeysAndArguments(t *testing.T) {
 		}
 	}
 }
+
+func TestAUserWithNoPasswordIsNotTheDefaultUser(t *testing.T) {
+	t.Parallel()
+	config := testserver.StartRedis(t, testserver.RedisOptions{Config: []string{"user app on nopass +@all"}}).Config
+	config.Auth.Username = "app"
+	client := config.Client()
+	defer client.Close()
+	if user, err := client.Do(t.Context(), "acl", "whoami").Text(); user != "app" {
+		t.Errorf("logged in as %q, %v", user, err)
+	}
+}

@@ -80,7 +80,29 @@ func (f *Flags) Config(ctx context.Context) (redisconn.Config, error) {
 			return redisconn.Config{}, terminal.Usagef("TLS: %w", err)
 		}
 	}
-	return config.Discover(ctx)
+	if config.MasterName != "" {
+		config.Mode = cmp.Or(config.Mode, redisconn.Sentinel)
+	}
+	if config, err = config.Discover(ctx); err != nil {
+		return config, err
+	}
+	if err := suitsMode(config); err != nil {
+		return redisconn.Config{}, err
+	}
+	return config, nil
+}
+
+// suitsMode refuses settings that the mode would silently ignore.
+func suitsMode(config redisconn.Config) error {
+	switch {
+	case config.Mode != redisconn.Sentinel && config.MasterName != "":
+		return terminal.Usagef("--master-name is only for --mode sentinel")
+	case config.Mode == redisconn.Standalone && len(config.Addresses) > 1:
+		return terminal.Usagef("--redis: a standalone server has one address; name only the master")
+	case config.Mode == redisconn.Cluster && config.Database != 0:
+		return terminal.Usagef("--redis: a cluster has only database 0")
+	}
+	return nil
 }
 
 func (f *Flags) readTLS() (*dial.TLS, error) {
@@ -132,7 +154,7 @@ func parseURL(raw string) (config redisconn.Config, secure bool, err error) {
 			address += ":6379"
 		}
 		host, port, err := net.SplitHostPort(address)
-		if _, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil || host == "" {
+		if number, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil || number == 0 || host == "" {
 			return config, false, fmt.Errorf("address %d is not host or host:port", len(config.Addresses)+1)
 		}
 		config.Addresses = append(config.Addresses, address)
