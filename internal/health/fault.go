@@ -31,6 +31,7 @@ type login string
 
 const (
 	dataLogin     login = "the user name and password"
+	eitherLogin   login = "the user name and password or, if it is a sentinel, the Sentinel credentials"
 	sentinelLogin login = "the Sentinel credentials, which are separate from those of the data nodes"
 )
 
@@ -44,7 +45,7 @@ func replyFault(err error, login login) *fault {
 	switch {
 	case has("NOAUTH"):
 		f.code, f.words = AuthenticationFailed, "requires a password. Give "+string(login)+"."
-	case has("failed to authenticate"):
+	case has("WRONGPASS"), has("invalid password"), has("AUTH"):
 		f.code, f.words = AuthenticationFailed, "refused the login. Check that the user is enabled, and correct "+string(login)+"."
 	case redisconn.Denied(err), has("MISCONF"), has("MASTERDOWN"):
 		return nil

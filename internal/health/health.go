@@ -125,7 +125,7 @@ func Check(ctx context.Context, config redisconn.Config, previous Report) Report
 // Undiscovered says why Config.Discover could not complete config. It returns false if one of the servers is sound,
 // so that the cause must lie elsewhere.
 func Undiscovered(ctx context.Context, config redisconn.Config) (Report, bool) {
-	auth, login := config.Auth, dataLogin
+	auth, login := config.Auth, eitherLogin
 	if config.Mode == redisconn.Sentinel {
 		auth, login = config.SentinelAuth, sentinelLogin
 	}

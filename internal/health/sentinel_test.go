@@ -1,0 +1,138 @@
+package health_test
+
+import (
+	"testing"
+
+	"github.com/snowfence/snowfence/internal/health"
+	"github.com/snowfence/snowfence/internal/redisconn"
+	"github.com/snowfence/snowfence/internal/testserver"
+)
+
+// startSentinels starts a healthy deployment whose sentinels will not fail over by themselves.
+func startSentinels(t *testing.T, flavor testserver.Flavor, replicas int) *testserver.Redis {
+	server := testserver.StartRedis(t, testserver.RedisOptions{Mode: redisconn.Sentinel, Flavor: flavor, Replicas: replicas, Config: sound})
+	for _, sentinel := range server.Sentinels {
+		tune(t, sentinel, "down-after-milliseconds", 600_000)
+	}
+	return server
+}
+
+func tune(t *testing.T, sentinel *testserver.Node, option string, value any) {
+	t.Helper()
+	do(t, sentinel, "sentinel", "set", testserver.MasterName, option, value)
+}
+
+func TestFindsWhatCKQUORUMCallsFine(t *testing.T) {
+	eachFlavor(t, func(t *testing.T, flavor testserver.Flavor) {
+		server := startSentinels(t, flavor, 1)
+		config, master, replica := server.Config, server.Masters[0], server.Replicas[0]
+		awaitHealthy(t, config)
+
+		do(t, replica, "config", "set", "replica-priority", 0)
+		await(t, config, health.Redundant, health.False, health.NoPromotableReplica)
+		do(t, replica, "config", "set", "replica-priority", 100)
+		awaitHealthy(t, config)
+
+		do(t, replica, "config", "set", "masterauth", "wrong")
+		do(t, replica, "client", "kill", "type", "master")
+		report := await(t, config, health.Redundant, health.False, health.NoPromotableReplica, health.ReplicaLinkDown)
+		names(t, report, health.ReplicaLinkDown, replica.Addr, "masterauth")
+		do(t, replica, "config", "set", "masterauth", "")
+		awaitHealthy(t, config)
+
+		// The sentinels drop the connections of a node that they reconfigure, so these commands may fail.
+		promote := func() { replica.Client.Do(t.Context(), "replicaof", "no", "one") }
+		report = awaitWhile(t, config, promote, health.Ready, health.False, health.MultipleMasters)
+		names(t, report, health.MultipleMasters, replica.Addr, master.Addr)
+
+		do(t, master, "replicaof", "127.0.0.1", replica.Port)
+		names(t, await(t, config, health.Ready, health.False, health.MasterIsReplica), health.MasterIsReplica, master.Addr, "SENTINEL FAILOVER")
+	})
+}
+
+func TestFindsSentinelsThatCannotFailOver(t *testing.T) {
+	eachFlavor(t, func(t *testing.T, flavor testserver.Flavor) {
+		server := startSentinels(t, flavor, 1)
+		config, survivor := server.Config, server.Sentinels[0]
+		config.Addresses = []string{survivor.Addr}
+
+		server.Sentinels[2].Kill()
+		report := await(t, config, health.Redundant, health.False, health.SentinelUnavailable)
+		names(t, report, health.SentinelUnavailable, server.Sentinels[2].Addr, "refuses connections")
+
+		server.Sentinels[1].Kill()
+		tune(t, survivor, "down-after-milliseconds", 2000)
+		report = await(t, config, health.Redundant, health.False, health.NoQuorum, health.NoMajority, health.DeadSentinel)
+		names(t, report, health.DeadSentinel, server.Sentinels[1].Addr, "SENTINEL RESET")
+		await(t, config, health.Ready, health.True)
+
+		tune(t, survivor, "quorum", 1)
+		await(t, config, health.Redundant, health.False, health.NoMajority, health.DeadSentinel)
+
+		tune(t, survivor, "down-after-milliseconds", 600_000)
+		do(t, survivor, "sentinel", "reset", testserver.MasterName)
+		await(t, config, health.Redundant, health.False, health.TooFewSentinels)
+
+		survivor.Kill()
+		notReady(t, config, health.ConnectionRefused, "nothing listens")
+	})
+}
+
+func TestFindsSentinelsThatAreWrong(t *testing.T) {
+	t.Parallel()
+	server := startSentinels(t, testserver.Redis8, 0)
+	config, odd := server.Config, server.Sentinels[2]
+	await(t, config, health.Redundant, health.False, health.NoReplica)
+
+	wrong := config
+	wrong.MasterName = "other"
+	notReady(t, wrong, health.UnknownMasterName, "SENTINEL MASTERS")
+	wrong.Mode, wrong.Database = redisconn.Standalone, 2
+	notReady(t, wrong, health.WrongMode, "Set the mode to Sentinel")
+
+	do(t, server.Masters[0], "acl", "setuser", "mute", "on", ">pw", "+@all", "allchannels", "-ping")
+	tune(t, odd, "auth-user", "mute")
+	tune(t, odd, "auth-pass", "pw")
+	tune(t, odd, "down-after-milliseconds", 2000)
+	report := await(t, config, health.Redundant, health.False, health.MasterSeenDown, health.NoReplica)
+	names(t, report, health.MasterSeenDown, odd.Addr, "auth-pass")
+
+	do(t, odd, "sentinel", "remove", testserver.MasterName)
+	report = await(t, config, health.Redundant, health.False, health.NoReplica, health.SentinelUnavailable)
+	names(t, report, health.SentinelUnavailable, odd.Addr, "SENTINEL MONITOR")
+
+	stranger := testserver.StartRedis(t, testserver.RedisOptions{}).Masters[0]
+	do(t, odd, "sentinel", "monitor", testserver.MasterName, "127.0.0.1", stranger.Port, 1)
+	report = await(t, config, health.Redundant, health.False, health.SentinelsDisagree, health.NoReplica, health.TooFewSentinels)
+	names(t, report, health.SentinelsDisagree, odd.Addr, stranger.Addr)
+	await(t, config, health.Ready, health.False, health.MultipleMasters)
+}
+
+func TestFollowsASentinelFailover(t *testing.T) {
+	t.Parallel()
+	server := testserver.StartRedis(t, testserver.RedisOptions{Mode: redisconn.Sentinel, Replicas: 2, Config: sound})
+	awaitHealthy(t, server.Config)
+	old := server.Masters[0]
+	old.Kill()
+	report := await(t, server.Config, health.Redundant, health.False, health.ReplicaUnavailable)
+	names(t, report, health.ReplicaUnavailable, old.Addr, "refuses connections")
+	if report.Condition(health.Ready).Status != health.True || report.Shards[0].Master == old.Addr {
+		t.Errorf("got %+v", report)
+	}
+}
+
+func TestWhatSentinelsWithholdIsUnknown(t *testing.T) {
+	t.Parallel()
+	server := startSentinels(t, testserver.Redis8, 1)
+	config := server.Config
+	config.SentinelAuth = redisconn.Credentials{Username: "client", Password: "pw"}
+	notReady(t, config, health.AuthenticationFailed, "Sentinel credentials")
+	for _, sentinel := range server.Sentinels {
+		do(t, sentinel, "acl", "setuser", "client", "on", ">pw")
+	}
+	await(t, config, health.Ready, health.Unknown, health.TopologyUnknown)
+	for _, sentinel := range server.Sentinels {
+		do(t, sentinel, "acl", "setuser", "client", "+sentinel|get-master-addr-by-name")
+	}
+	awaitStatuses(t, config, health.True, health.Unknown, health.True, health.True)
+}
