@@ -33,29 +33,27 @@ func (s *session) describe(ctx context.Context, from string) error {
 	if err != nil {
 		return err
 	}
-	names, long := r.result.Columns(), []int(nil)
+	names := r.result.Columns()
+	types := make([]string, len(names))
 	for i := range names {
-		typeName := r.result.(sqldriver.RowsColumnTypeDatabaseTypeName).ColumnTypeDatabaseTypeName(i)
-		s.kinds = append(s.kinds, kinds[typeName])
-		if strings.HasSuffix(typeName, "TEXT") || strings.HasSuffix(typeName, "BLOB") || typeName == "JSON" {
-			long = append(long, i)
-		}
+		types[i] = r.result.(sqldriver.RowsColumnTypeDatabaseTypeName).ColumnTypeDatabaseTypeName(i)
 	}
 	if _, err := r.Next(); err != nil {
 		return err
 	}
 	s.columns = &source.Columns{Names: names}
-	for i := range names {
-		s.terms = append(s.terms, s.Column(i))
-	}
-	for _, i := range long {
-		// The driver holds a whole row, so the server cuts what is too large anyway, just past the limit.
-		s.terms[i] = fmt.Sprintf("LEFT(%s, %d)", s.terms[i], source.MaxValueBytes+1)
-		if s.mariaDB && s.kinds[i] == text {
-			if s.kinds[i], err = s.textOrDocument(ctx, from, i); err != nil {
+	for i, name := range types {
+		k, term := kinds[name], s.Column(i)
+		if strings.HasSuffix(name, "TEXT") || strings.HasSuffix(name, "BLOB") || name == "JSON" {
+			// The driver holds a whole row, so the server cuts what is too large anyway, just past the limit.
+			term = fmt.Sprintf("LEFT(%s, %d)", term, source.MaxValueBytes+1)
+		}
+		if s.mariaDB && (strings.HasSuffix(name, "TEXT") || name == "VARCHAR") {
+			if k, err = s.textOrDocument(ctx, from, i); err != nil {
 				return err
 			}
 		}
+		s.kinds, s.terms = append(s.kinds, k), append(s.terms, term)
 	}
 	return nil
 }

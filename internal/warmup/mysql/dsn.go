@@ -75,7 +75,7 @@ func parseURL(rest string, ownTLS bool) (*driver.Config, error) {
 			user = value
 		case "password":
 			password = value
-		case "tinyint1isbool":
+		case "tinyint1isbool", "tinyint1isbit":
 			passed.Set("tinyInt1IsBool", value)
 		case "allowcleartextpasswords":
 			passed.Set("allowCleartextPasswords", value)
