@@ -1,0 +1,93 @@
+package budget_test
+
+import (
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/snowfence/snowfence/cache/internal/budget"
+)
+
+func TestNoLimitIsExceededAndNoPlaceIsLost(t *testing.T) {
+	for seed := range uint64(30) {
+		synctest.Test(t, func(t *testing.T) {
+			r := rand.New(rand.NewPCG(seed, 0))
+			concurrent, perSecond := 1+r.IntN(20), 1+r.IntN(100)
+			var b budget.Budget
+			b.Resize(concurrent, perSecond)
+			var mu sync.Mutex
+			var starts []time.Time
+			var wg sync.WaitGroup
+			running := 0
+			ms := func(most int) time.Duration { return time.Duration(r.IntN(most)) * time.Millisecond }
+			for i := range 300 {
+				arrival, patience, work := ms(3000), ms(1000), ms(300)
+				wg.Go(func() {
+					time.Sleep(arrival)
+					asked := time.Now()
+					admitted := i%5 == 0 && b.AcquireSpare() || i%5 != 0 && b.Acquire(t.Context(), patience)
+					if waited := time.Since(asked); waited > patience {
+						t.Errorf("seed %d: waited %v of %v", seed, waited, patience)
+					}
+					if !admitted {
+						return
+					}
+					defer b.Release()
+					mu.Lock()
+					starts = append(starts, time.Now())
+					if running++; running > concurrent {
+						t.Errorf("seed %d: %d loads at once, over %d", seed, running, concurrent)
+					}
+					mu.Unlock()
+					time.Sleep(work)
+					mu.Lock()
+					running--
+					mu.Unlock()
+				})
+			}
+			wg.Wait()
+			for i := perSecond; i < len(starts); i++ {
+				if window := starts[i].Sub(starts[i-perSecond]); window < time.Second-time.Microsecond {
+					t.Fatalf("seed %d: %d loads within %v, over %d a second", seed, perSecond+1, window, perSecond)
+				}
+			}
+			if inFlight, queued := b.Usage(); inFlight != 0 || queued != 0 || len(starts) == 0 {
+				t.Errorf("seed %d: after %d loads, %d are in flight and %d queued", seed, len(starts), inFlight, queued)
+			}
+		})
+	}
+}
+
+func TestASmallerBudgetAdmitsInOrderOnceEnoughLoadsHaveEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var b budget.Budget
+		b.Resize(2, 0)
+		b.Acquire(t.Context(), 0)
+		b.Acquire(t.Context(), 0)
+		b.Resize(1, 0)
+		admitted := make(chan int, 3)
+		for i := range 3 {
+			go func() {
+				if b.Acquire(t.Context(), time.Hour) {
+					admitted <- i
+				}
+			}()
+			synctest.Wait()
+		}
+		var order []int
+		for range 4 {
+			b.Release()
+			synctest.Wait()
+			order = append(order, -1)
+			for len(admitted) > 0 {
+				order = append(order, <-admitted)
+			}
+		}
+		if want := []int{-1, -1, 0, -1, 1, -1, 2}; !slices.Equal(order, want) {
+			t.Errorf("got %v, want %v, where -1 is a release", order, want)
+		}
+	})
+}
