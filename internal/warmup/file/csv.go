@@ -16,6 +16,7 @@ type table struct {
 	*records
 	names   []string
 	columns *source.Columns
+	keys    []int
 	// storesAll says that a value under no name would be lost.
 	storesAll bool
 	// numbered says that there have been rows, and that each one's first field began with a digit.
@@ -28,6 +29,7 @@ func newTable(in *input, spec Source) (parser, error) {
 		return nil, err
 	}
 	t := &table{records: newRecords(in, h.separator, true), names: h.names, columns: &source.Columns{}, storesAll: spec.ValueColumn == ""}
+	t.keys = spec.keysAmong(h.names)
 	for range h.row {
 		if err := t.records.next(); err != nil {
 			return nil, err
@@ -97,10 +99,15 @@ func (t *table) fault() string {
 	if repeats {
 		return "repeats the header"
 	}
+	for _, i := range t.keys {
+		if !t.quoted[i] && looksFloat(t.field(i)) {
+			return floatFault(t.names[i])
+		}
+	}
 	first := t.field(0)
 	digit := len(first) > 0 && '0' <= first[0] && first[0] <= '9'
 	if t.numbered && !digit && totalLabel.Match(first) {
-		return "is a row of totals, not of data: remove it"
+		return "is a row of totals, not of data"
 	}
 	t.numbered, t.begun = digit && (t.numbered || !t.begun), true
 	return ""

@@ -116,6 +116,14 @@ func (s Source) named() []string {
 	return append(slices.Clip(s.KeyColumns), s.ValueColumn)
 }
 
+// keysAmong returns the positions of the key's columns, with -1 for one that is not there.
+func (s Source) keysAmong(names []string) (positions []int) {
+	for _, name := range s.KeyColumns {
+		positions = append(positions, (&source.Columns{Names: names}).Index(name))
+	}
+	return positions
+}
+
 type reader struct {
 	in     *input
 	parser parser

@@ -80,6 +80,13 @@ func TestCSVValuesStayAsTheyAre(t *testing.T) {
 	wantRows(t, inline("p.csv", "id\na;b\nid\n"), `id="a;b"`, `id="id"`)
 }
 
+func TestAnIDThatWasExportedAsAFloatIsNoKeyUnlessQuoted(t *testing.T) {
+	const fault = ` has a number like 12.0 or 1.2E+11 in the key column "id": export ids as whole numbers, or quote one that is meant so`
+	wantRows(t, inline("p.csv", "v,id\n1,12.0\n1,1.23457E+11\n1.0,\"12.0\"\n1,1.10\n"),
+		"failed: line 2"+fault, "failed: line 3"+fault, `v="1.0" id="12.0"`, `v="1" id="1.10"`)
+	wantRows(t, inline("p.jsonl", `{"id":12.0}`+"\n"+`{"v":1.0,"id":"12.0"}`), "failed: line 1"+fault, `v=1.0 id="12.0"`)
+}
+
 func TestLetterCaseMayDifferOnlyWhereNamesAreNotStored(t *testing.T) {
 	for name, text := range map[string]string{"p.csv": "ID,BODY\n1,x\n", "p.jsonl": `{"ID":"1","BODY":"x"}`} {
 		s := inline(name, text)
@@ -120,7 +127,7 @@ func TestABadRowFailsAloneAndNamesItsLine(t *testing.T) {
 		"failed: line 6 repeats the header",
 		"failed: line 7 has a value in column 3, which has no name in the header",
 		`id="5" a="x"`,
-		"failed: line 9 is a row of totals, not of data: remove it")
+		"failed: line 9 is a row of totals, not of data")
 	wantRows(t, inline("p.jsonl", "{}\n7\n{\"id\":1,\"id\":2}\n{\"id\":NaN}\n{\"id\":1\n{\"id\":1},\n{\"id\":\"\xe9\"}\n{\"id\":1,}\n// x\n{\"id\":2}\n"),
 		`failed: line 1 has no column "id"`,
 		"failed: line 2 is not a JSON object",

@@ -29,6 +29,9 @@ type objects struct {
 	// columns are those of the previous row, which the next one most likely shares. fault is what is wrong with them.
 	columns *source.Columns
 	fault   string
+	keys    []int
+	// floats are the members of the current row for which looksFloat holds.
+	floats []int
 }
 
 func newObjects(spec Source) *objects {
@@ -61,6 +64,7 @@ func (o *objects) addMembers(page *source.Page) (fault string, err error) {
 		return "", err
 	}
 	names, count, same := o.columns.Names, 0, true
+	o.floats = o.floats[:0]
 	for ; o.decoder.PeekKind() != '}'; count++ {
 		if count == maxColumns {
 			return fmt.Sprintf("has more than %d members", maxColumns), nil
@@ -79,13 +83,21 @@ func (o *objects) addMembers(page *source.Page) (fault string, err error) {
 		if err != nil {
 			return "", err
 		}
+		if value.Kind() == '0' && looksFloat(value) {
+			o.floats = append(o.floats, count)
+		}
 		page.AddCell(o.cell(value))
 	}
 	if !same || count < len(names) {
 		o.columns = &source.Columns{Names: names[:count], Varying: true}
-		o.fault = o.spec.checkNames(o.columns.Names)
+		o.fault, o.keys = o.spec.checkNames(o.columns.Names), o.spec.keysAmong(o.columns.Names)
 	}
 	_, err = o.decoder.ReadToken()
+	for _, i := range o.floats {
+		if slices.Contains(o.keys, i) {
+			return floatFault(names[i]), err
+		}
+	}
 	return o.fault, err
 }
 

@@ -16,11 +16,12 @@ type records struct {
 	trim, padded bool
 
 	// The current record starts on line first, has count fields, and is open if no line end follows it.
-	text  rowBuffer
-	ends  []int
-	count int
-	first int
-	open  bool
+	text   rowBuffer
+	ends   []int
+	quoted []bool
+	count  int
+	first  int
+	open   bool
 
 	lines int
 	stops [256]bool
@@ -38,11 +39,11 @@ func (r *records) next() error {
 		return err
 	}
 	r.text.reset()
-	r.ends, r.count, r.first = r.ends[:0], 0, r.lines+1
+	r.ends, r.quoted, r.count, r.first = r.ends[:0], r.quoted[:0], 0, r.lines+1
 	for {
-		err := r.readField()
+		quoted, err := r.readField()
 		if r.count++; r.count <= maxColumns {
-			r.ends = append(r.ends, len(r.text.data))
+			r.ends, r.quoted = append(r.ends, len(r.text.data)), append(r.quoted, quoted)
 		}
 		if r.open = errors.Is(err, io.EOF); r.open {
 			return nil
@@ -73,21 +74,21 @@ func (r *records) field(i int) []byte {
 func (r *records) blank() bool { return !r.text.tooLarge() && len(bytes.TrimSpace(r.text.data)) == 0 }
 
 // readField stops before a separator or a line end, or returns io.EOF.
-func (r *records) readField() error {
+func (r *records) readField() (quoted bool, err error) {
 	before := r.in.offset()
 	if err := r.skipPadding(); err != nil {
-		return err
+		return false, err
 	}
 	r.padded = r.padded || r.count > 0 && r.in.offset() > before
 	if r.in.rest[0] == '"' {
-		return r.readQuoted()
+		return true, r.readQuoted()
 	}
 	start := len(r.text.data)
-	err := r.readPlain()
+	err = r.readPlain()
 	if r.trim {
 		r.text.data = r.text.data[:start+len(bytes.TrimRight(r.text.data[start:], " "))]
 	}
-	return err
+	return false, err
 }
 
 func (r *records) skipPadding() error {
