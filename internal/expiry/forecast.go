@@ -68,8 +68,10 @@ type Forecast struct {
 	Keys       int64     `json:"keys"`
 	WithoutTTL int64     `json:"withoutTTL"`
 	// Examined counts the selected keys whose TTL was read.
-	Examined      int64     `json:"examined"`
-	Sampled       bool      `json:"sampled"`
+	Examined int64 `json:"examined"`
+	Sampled  bool  `json:"sampled"`
+	// Weight is how many keys each examined key stands for.
+	Weight        float64   `json:"weight"`
 	Masters       int       `json:"masters"`
 	Threshold     int64     `json:"threshold"`
 	PeakPerSecond int64     `json:"peakPerSecond"`
@@ -158,7 +160,8 @@ func (k *keyspace) judge(counts *tally, weight float64, sampled bool) Forecast {
 func (t *tally) forecast(now time.Time, weight float64, sampled bool) Forecast {
 	line := newTimeline(t, now, weight, sampled)
 	f := Forecast{
-		Verdict: Smooth, At: now.Truncate(time.Millisecond), Sampled: sampled, Threshold: t.options.Threshold, Cliffs: []Cliff{}, line: line,
+		Verdict: Smooth, At: now.Truncate(time.Millisecond), Sampled: sampled, Weight: weight, Threshold: t.options.Threshold,
+		Cliffs: []Cliff{}, line: line,
 		Examined: t.timed + t.withoutTTL, Keys: line.scale(float64(t.timed + t.withoutTTL)), WithoutTTL: line.scale(float64(t.withoutTTL)),
 	}
 	if peak, at := line.peak(line.now, tickOf(now.Add(forever))); peak > 0 {
@@ -168,6 +171,7 @@ func (t *tally) forecast(now time.Time, weight float64, sampled bool) Forecast {
 	if doubt {
 		f.Verdict, f.Doubtful = Unknown, true
 	}
+	slices.SortFunc(t.names, func(a, b name) int { return cmp.Compare(a.tick, b.tick) })
 	for _, s := range spans {
 		cliff := t.cliff(line, s)
 		f.Verdict, f.Cliff, f.Cliffs = CliffAhead, true, append(f.Cliffs, cliff)
@@ -184,14 +188,8 @@ func (t *tally) cliff(line *timeline, s span) Cliff {
 		Keys: line.scale(line.sum(s.from, s.to)), PeakPerSecond: line.scale(s.peak),
 		JitterSeconds: int64(leastRound(func(jitter time.Duration) bool { return line.flattens(s, jitter) }).Seconds()),
 	}
-	var keys []string
-	for _, n := range t.names {
-		if n.tick >= s.from && n.tick < s.to {
-			keys = append(keys, n.text)
-		}
-	}
 	if t.options.NamePrefixes {
-		cliff.Prefixes = namePrefixes(keys, t.options.Prefix)
+		cliff.Prefixes = namePrefixes(t.namesIn(s), t.options.Prefix)
 	}
 	return cliff
 }

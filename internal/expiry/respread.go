@@ -11,8 +11,12 @@ import (
 	"github.com/snowfence/snowfence/policy"
 )
 
-// shortenMargin keeps a shortened expiry clear of the present, where PEXPIREAT would delete the key.
-const shortenMargin = time.Second
+const (
+	// shortenMargin keeps a shortened expiry clear of the present, where PEXPIREAT would delete the key.
+	shortenMargin = time.Second
+	// maxCliffs bounds those in one pass, since every script is told of them all. The nearest go first.
+	maxCliffs = 2000
+)
 
 // Plan says how to move the keys of a cliff.
 type Plan struct {
@@ -22,6 +26,8 @@ type Plan struct {
 	Shorten bool
 	// DryRun changes nothing, and reports what would have happened.
 	DryRun bool
+	// SkipAfter does without Result.After, whose memory grows with the span of time in which the keys expire.
+	SkipAfter bool
 }
 
 // Validate reports a jitter that is out of range.
@@ -49,7 +55,7 @@ func (f Forecast) Movable(plan Plan) (cliffs []Cliff) {
 			cliffs = append(cliffs, cliff)
 		}
 	}
-	return cliffs
+	return cliffs[:min(len(cliffs), maxCliffs)]
 }
 
 // Respread flattens the cliffs in before, which is a forecast made with the same options.
@@ -74,6 +80,9 @@ func Respread(ctx context.Context, config redisconn.Config, options Options, bef
 	defer keys.close()
 
 	pass := &pass{plan: plan, cliffs: cliffs, staleFor: options.StaleFor, keys: keys, counts: newTally(options)}
+	if plan.SkipAfter {
+		pass.counts.ticks = nil
+	}
 	keys.each(func(s *shard) error { return pass.run(ctx, s) })
 	after := keys.judge(pass.counts, 1, false)
 	result.Examined, result.Moved = after.Examined, pass.moved.Load()
@@ -83,7 +92,7 @@ func Respread(ctx context.Context, config redisconn.Config, options Options, bef
 	if err := ctx.Err(); err != nil {
 		return result, err
 	}
-	if len(after.Gaps) == 0 {
+	if len(after.Gaps) == 0 && !plan.SkipAfter {
 		result.After = after
 	}
 	return result, unfinished(after.Gaps)

@@ -1,9 +1,12 @@
 package expiry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"regexp"
 	"slices"
 	"time"
 
@@ -51,7 +54,7 @@ func open(ctx context.Context, config redisconn.Config, options Options) (*keysp
 	}
 	masters, err := config.Masters(ctx)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(ctx.Err(), fmt.Errorf("finding the masters: %s", describe(err)))
 	}
 	k := &keyspace{filter: selected, cluster: config.Mode == redisconn.Cluster, unserved: sidekey.Slots}
 	limit := rate.Inf
@@ -119,9 +122,19 @@ func (k *keyspace) gaps() (gaps []string) {
 	return gaps
 }
 
+// unparsable matches the errors in which go-redis quotes whatever it received.
+var unparsable = regexp.MustCompile(`redis: (can't parse|invalid reply)|strconv\.`)
+
 func describe(err error) string {
 	if redis.HasErrorPrefix(err, "MOVED") {
 		return "its slots have moved, in a failover or a resharding; try again"
+	}
+	if unparsable.MatchString(err.Error()) {
+		return "the answer is not that of a Redis server"
+	}
+	// The whole text names the local port, and would differ at every attempt.
+	if failure, ok := errors.AsType[*net.OpError](err); ok {
+		err = failure.Err
 	}
 	return redisconn.Describe(err)
 }

@@ -1,7 +1,9 @@
 package expiry
 
 import (
+	"cmp"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -31,7 +33,8 @@ type name struct {
 type tally struct {
 	options Options
 
-	mu                sync.Mutex
+	mu sync.Mutex
+	// ticks is nil if only the totals are wanted.
 	ticks             map[int64]int64
 	timed, withoutTTL int64
 	// names is a fair sample of the timed keys.
@@ -52,8 +55,10 @@ func (t *tally) add(keys []string, times []int64) {
 			t.withoutTTL++
 		default:
 			stale := (at - t.options.StaleFor.Milliseconds()) / tick.Milliseconds()
-			t.ticks[stale]++
 			t.timed++
+			if t.ticks != nil {
+				t.ticks[stale]++
+			}
 			if t.options.NamePrefixes {
 				t.remember(stale, keys[i])
 			}
@@ -72,4 +77,13 @@ func (t *tally) remember(stale int64, key string) {
 		return
 	}
 	t.names[slot] = name{stale, strings.Clone(key[:min(len(key), len(t.options.Prefix)+maxNameLength)])}
+}
+
+// namesIn needs the names in order of their ticks.
+func (t *tally) namesIn(s span) (keys []string) {
+	i, _ := slices.BinarySearchFunc(t.names, s.from, func(n name, from int64) int { return cmp.Compare(n.tick, from) })
+	for ; i < len(t.names) && t.names[i].tick < s.to; i++ {
+		keys = append(keys, t.names[i].text)
+	}
+	return keys
 }

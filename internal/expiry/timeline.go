@@ -70,7 +70,11 @@ func (l *timeline) rate(t int64) float64 {
 	if !l.sampled {
 		return count
 	}
-	mean := max(l.mean(t-neighbours, t+ticksPerSecond), l.mean(t, t+neighbours))
+	// Each side by itself keeps the edge of a spread sharp.
+	mean := l.mean(t, t+neighbours)
+	if t-neighbours >= l.now {
+		mean = max(mean, l.mean(t-neighbours, t+ticksPerSecond))
+	}
 	if count > mean && surprise(count, mean) >= certain {
 		return count
 	}

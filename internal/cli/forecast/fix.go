@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -19,6 +20,7 @@ const maxCommands = 5
 // fix holds the commands that would flatten a forecast's cliffs.
 type fix struct {
 	commands []string
+	jitter   time.Duration
 	// withheld says that they lack flags which held a password.
 	withheld bool
 }
@@ -37,13 +39,21 @@ func suggest(flags *pflag.FlagSet, options expiry.Options, forecast expiry.Forec
 	}
 	prefixes := slices.SortedFunc(maps.Keys(peaks), func(a, b string) int { return cmp.Or(cmp.Compare(peaks[b], peaks[a]), cmp.Compare(a, b)) })
 
+	prefixes = prefixes[:min(len(prefixes), maxCommands)]
+
 	carried, withheld := carry(flags)
-	f := fix{withheld: withheld}
-	for _, prefix := range prefixes[:min(len(prefixes), maxCommands)] {
-		command := fmt.Sprintf("snowfence respread --prefix %s --jitter %s", quote(prefix), expiry.Brief(forecast.Jitter()))
-		// One prefix's part of a cliff may be no cliff by itself.
+	f := fix{withheld: withheld, jitter: forecast.Jitter()}
+	// One prefix's part of a cliff may be no cliff by itself. It needs a lower threshold, and a spread that stays under that.
+	minor := func(prefix string) bool { return peaks[prefix] < options.Threshold*5/4 }
+	if slices.ContainsFunc(prefixes, minor) {
+		for _, cliff := range forecast.Cliffs {
+			f.jitter = max(f.jitter, 5*cliff.End.Sub(cliff.Start).Round(time.Second))
+		}
+	}
+	for _, prefix := range prefixes {
+		command := fmt.Sprintf("snowfence respread --prefix %s --jitter %s", quote(prefix), expiry.Brief(f.jitter))
 		threshold := options.Threshold
-		if peaks[prefix] < threshold*5/4 {
+		if minor(prefix) {
 			threshold = max(peaks[prefix]/2, 1)
 		}
 		if threshold != expiry.DefaultThreshold {

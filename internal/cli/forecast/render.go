@@ -99,7 +99,7 @@ func summarize(w io.Writer, f expiry.Forecast, options expiry.Options) {
 func conclude(w io.Writer, f expiry.Forecast, options expiry.Options, fix fix) {
 	switch {
 	case f.Cliff:
-		fmt.Fprintf(w, "To flatten it, let each of those keys live up to %s longer (--dry-run previews):\n", span(f.Jitter()))
+		fmt.Fprintf(w, "To flatten it, let each of those keys live up to %s longer (--dry-run previews):\n", span(fix.jitter))
 		for _, command := range fix.commands {
 			fmt.Fprintf(w, "  %s\n", command)
 		}
