@@ -48,3 +48,11 @@ const (
 	ReasonCold    = "Cold"
 	ReasonFailed  = "Failed"
 )
+
+// Reasons of a CacheWarmup's Reconciling condition while a run is yet to start.
+const (
+	// ReasonQueued means that the run is due, and waits for the target's first probe or for one of its slots.
+	ReasonQueued = "Queued"
+	// ReasonDeferred means that the run waits for the cooldown or the schedule.
+	ReasonDeferred = "Deferred"
+)

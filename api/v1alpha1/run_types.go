@@ -61,6 +61,8 @@ type Run struct {
 	Request string `json:"request,omitempty"`
 	// A digest of the target, source, key and value that it loads.
 	Revision string `json:"revision"`
+	// The RedisTarget that it loads into.
+	Target Name `json:"target"`
 	// The generation of the spec that it started from.
 	Generation int64 `json:"generation"`
 	// The Job's name.
@@ -87,7 +89,7 @@ type Run struct {
 	// The kind of cause, if it did not succeed.
 	// +optional
 	Reason string `json:"reason,omitempty"`
-	// The cause and the fix, if it did not succeed.
+	// The cause and the fix if it did not succeed, or else the first few failed rows.
 	// +optional
 	Error string `json:"error,omitempty"`
 	// When the first of its keys expires.
@@ -105,7 +107,7 @@ func (r *Run) Active() bool { return r != nil && r.Outcome == "" }
 type Loaded struct {
 	// That run's number.
 	Run int64 `json:"run"`
-	// That run's revision.
+	// That run's revision; empty once a run of another revision has started.
 	Revision string `json:"revision"`
 	// The RedisTarget that it loaded into.
 	Target Name `json:"target"`

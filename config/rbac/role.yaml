@@ -18,6 +18,12 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - events
+  verbs:
+  - list
+- apiGroups:
+  - ""
+  resources:
   - persistentvolumeclaims
   - serviceaccounts
   verbs:
@@ -33,8 +39,24 @@ rules:
 - apiGroups:
   - ""
   resources:
+  - pods/status
+  verbs:
+  - patch
+- apiGroups:
+  - ""
+  resources:
   - secrets
   verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - create
+  - delete
   - get
   - list
   - watch
@@ -48,6 +70,7 @@ rules:
 - apiGroups:
   - snowfence.dev
   resources:
+  - cachewarmups
   - redistargets
   - ttlpolicies
   verbs:
@@ -57,6 +80,8 @@ rules:
 - apiGroups:
   - snowfence.dev
   resources:
+  - cachewarmups/finalizers
+  - cachewarmups/status
   - redistargets/status
   - ttlpolicies/finalizers
   - ttlpolicies/status

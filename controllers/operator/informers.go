@@ -9,7 +9,7 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/healthz"
@@ -19,14 +19,28 @@ import (
 )
 
 // startInformers fills the caches before any controller starts, and in the standby too, so that it can take over at once.
-func startInformers(ctx context.Context, mgr manager.Manager) error {
+//
+// It first tries each list itself. A manager whose cache can never fill neither fails nor stops when it is told to.
+func startInformers(ctx context.Context, mgr manager.Manager, namespaces []string) error {
+	if len(namespaces) == 0 {
+		namespaces = []string{metav1.NamespaceAll}
+	}
 	for _, kind := range []client.Object{
 		&v1alpha1.RedisTarget{}, &v1alpha1.TTLPolicy{}, &v1alpha1.CacheWarmup{},
 		&corev1.Secret{}, &corev1.ConfigMap{}, &corev1.Pod{}, &batchv1.Job{},
 	} {
-		if _, err := mgr.GetCache().GetInformer(ctx, kind); meta.IsNoMatchError(err) {
-			return fmt.Errorf("%w; install Snowfence's custom resource definitions first", err)
-		} else if err != nil {
+		gvk, err := mgr.GetClient().GroupVersionKindFor(kind)
+		if err != nil {
+			return err
+		}
+		for _, namespace := range namespaces {
+			list := &metav1.PartialObjectMetadataList{}
+			list.SetGroupVersionKind(gvk)
+			if err := mgr.GetAPIReader().List(ctx, list, client.InNamespace(namespace), client.Limit(1)); err != nil {
+				return fmt.Errorf("%w; check that the custom resource definitions and the operator's role are installed", err)
+			}
+		}
+		if _, err := mgr.GetCache().GetInformer(ctx, kind); err != nil {
 			return err
 		}
 	}

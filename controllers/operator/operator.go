@@ -22,6 +22,8 @@ import (
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"github.com/snowfence/snowfence/api/v1alpha1"
+	"github.com/snowfence/snowfence/controllers/cachewarmup"
+	"github.com/snowfence/snowfence/controllers/gate"
 	"github.com/snowfence/snowfence/controllers/redistarget"
 	"github.com/snowfence/snowfence/controllers/ttlpolicy"
 )
@@ -59,9 +61,15 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 		return fmt.Errorf("starting the operator: %w", err)
 	}
 	for _, setup := range []func(context.Context, manager.Manager) error{
-		startInformers,
+		func(ctx context.Context, mgr manager.Manager) error {
+			return startInformers(ctx, mgr, options.Namespaces)
+		},
 		redistarget.Setup,
 		ttlpolicy.Setup,
+		func(ctx context.Context, mgr manager.Manager) error {
+			return cachewarmup.Setup(ctx, mgr, options.WorkerImage)
+		},
+		gate.Setup,
 	} {
 		if err := setup(ctx, mgr); err != nil {
 			return fmt.Errorf("starting the operator: %w", err)

@@ -18,21 +18,12 @@ import (
 
 	"github.com/snowfence/snowfence/api/v1alpha1"
 	"github.com/snowfence/snowfence/controllers/report"
+	"github.com/snowfence/snowfence/controllers/watch"
 	"github.com/snowfence/snowfence/policy"
 )
 
-const (
-	byOwner = "owner"
-	// conflictRecheck is how often a ConfigMap that is in the way is looked at again; the operator does not watch it.
-	conflictRecheck = 10 * time.Second
-)
-
-func ownerUID(object client.Object) []string {
-	if owner := metav1.GetControllerOf(object); owner != nil {
-		return []string{string(owner.UID)}
-	}
-	return nil
-}
+// conflictRecheck is how often a ConfigMap that is in the way is looked at again; the operator does not watch it.
+const conflictRecheck = 10 * time.Second
 
 // render returns the ConfigMap's data and its revision, a digest of everything else in it.
 func render(p policy.Policy) (data map[string]string, revision string, err error) {
@@ -116,7 +107,7 @@ func (r *reconciler) ownConfigMap(ctx context.Context, object *v1alpha1.TTLPolic
 // deleteRenamed removes what the policy published under earlier names, which would otherwise go stale in silence.
 func (r *reconciler) deleteRenamed(ctx context.Context, object *v1alpha1.TTLPolicy) error {
 	var owned corev1.ConfigMapList
-	if err := r.client.List(ctx, &owned, client.InNamespace(object.Namespace), client.MatchingFields{byOwner: string(object.UID)}); err != nil {
+	if err := r.client.List(ctx, &owned, client.InNamespace(object.Namespace), client.MatchingFields{watch.ByOwner: string(object.UID)}); err != nil {
 		return err
 	}
 	for i := range owned.Items {

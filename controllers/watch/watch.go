@@ -17,6 +17,17 @@ import (
 	"github.com/snowfence/snowfence/api/v1alpha1"
 )
 
+// ByOwner names the index that OwnerUID fills.
+const ByOwner = "owner"
+
+// OwnerUID indexes an object by the UID of its controller.
+func OwnerUID(object client.Object) []string {
+	if owner := metav1.GetControllerOf(object); owner != nil {
+		return []string{string(owner.UID)}
+	}
+	return nil
+}
+
 // Namespace enqueues every object of list's kind in the changed object's namespace. It suits allowed Secrets, which
 // seldom change.
 func Namespace(cached client.Reader, list client.ObjectList) handler.EventHandler {

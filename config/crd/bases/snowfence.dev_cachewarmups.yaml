@@ -1763,7 +1763,8 @@ spec:
                     format: date-time
                     type: string
                   error:
-                    description: The cause and the fix, if it did not succeed.
+                    description: The cause and the fix if it did not succeed, or else
+                      the first few failed rows.
                     type: string
                   expiresFrom:
                     description: When the first of its keys expires.
@@ -1823,6 +1824,14 @@ spec:
                     description: When it started.
                     format: date-time
                     type: string
+                  target:
+                    description: The RedisTarget that it loads into.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be the name of an object in this namespace: lower-case
+                        letters, digits, ''-'' and ''.'''
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
                   trigger:
                     description: What started it.
                     enum:
@@ -1844,6 +1853,7 @@ spec:
                 - revision
                 - skipped
                 - startTime
+                - target
                 - trigger
                 - written
                 type: object
@@ -1859,7 +1869,8 @@ spec:
                     format: date-time
                     type: string
                   revision:
-                    description: That run's revision.
+                    description: That run's revision; empty once a run of another
+                      revision has started.
                     type: string
                   run:
                     description: That run's number.

@@ -1,0 +1,157 @@
+package cachewarmup
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"k8s.io/apimachinery/pkg/types"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/event"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/reconcile"
+
+	"github.com/snowfence/snowfence/api/v1alpha1"
+	"github.com/snowfence/snowfence/controllers/background"
+	"github.com/snowfence/snowfence/controllers/report"
+	"github.com/snowfence/snowfence/controllers/trust"
+	"github.com/snowfence/snowfence/internal/cold"
+	"github.com/snowfence/snowfence/internal/redisconn"
+	"github.com/snowfence/snowfence/internal/resolve"
+	"github.com/snowfence/snowfence/internal/warmup"
+)
+
+const (
+	// progressInterval is how often the counts of a running load are read, and so how often its status is written.
+	progressInterval = 2 * time.Second
+	lookTimeout      = 5 * time.Second
+)
+
+// lookout keeps one background task for each RedisTarget, which looks in Redis on behalf of all its warm-ups:
+// for the loss of their data, and for the progress of their runs.
+type lookout struct {
+	client client.Reader
+	guard  trust.Guard
+	tasks  background.Tasks[sightings]
+	// news names the warm-ups whose status is behind what was seen.
+	news chan event.GenericEvent
+}
+
+type sightings map[types.UID]sighting
+
+func (l *lookout) sighting(w *v1alpha1.CacheWarmup) sighting {
+	if seen := l.tasks.Latest(client.ObjectKey{Namespace: w.Namespace, Name: string(w.Spec.TargetRef.Name)}); seen != nil {
+		return (*seen)[w.UID]
+	}
+	return sighting{}
+}
+
+// Reconcile keeps the right task running for a RedisTarget.
+func (l *lookout) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
+	target := &v1alpha1.RedisTarget{}
+	if err := l.client.Get(ctx, request.NamespacedName, target); err != nil {
+		l.tasks.Stop(request.NamespacedName)
+		return reconcile.Result{}, client.IgnoreNotFound(err)
+	}
+	config, err := l.guard.Redis(ctx, target)
+	if err != nil {
+		l.tasks.Stop(request.NamespacedName)
+		if report.Classify(err).Reason != report.ReasonRetrying {
+			err = nil // the target's own status says so, and the Secret's watch brings the fix here
+		}
+		return reconcile.Result{}, err
+	}
+	watch := post{target: request.NamespacedName, config: config, interval: resolve.Duration(target.Spec.Interval)}
+	l.tasks.Ensure(request.NamespacedName, watch, func(ctx context.Context, publish func(sightings)) { l.keepWatch(ctx, watch, publish) })
+	return reconcile.Result{}, nil
+}
+
+// post is one target to watch.
+type post struct {
+	target   types.NamespacedName
+	config   redisconn.Config
+	interval time.Duration
+}
+
+func (l *lookout) keepWatch(ctx context.Context, at post, publish func(sightings)) {
+	redisClient := at.config.Client()
+	defer redisClient.Close()
+	probes, progress := time.NewTicker(at.interval), time.NewTicker(progressInterval)
+	defer probes.Stop()
+	defer progress.Stop()
+
+	seen := sightings{}
+	for probe := true; ; {
+		warmups, err := siblings(ctx, l.client, at.target.Namespace, v1alpha1.Name(at.target.Name))
+		if err == nil {
+			seen, err = look(ctx, at.config, redisClient, warmups, seen, probe)
+			publish(seen)
+			l.announce(ctx, warmups, seen)
+		}
+		if err != nil {
+			// The target's own status reports an outage.
+			log.FromContext(ctx).V(1).Info("Cannot look at the warm-ups' data", "target", at.target, "cause", redisconn.Describe(err))
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-probes.C:
+			probe = true
+		case <-progress.C:
+			probe = false
+		}
+	}
+}
+
+func (l *lookout) announce(ctx context.Context, warmups []v1alpha1.CacheWarmup, seen sightings) {
+	for i := range warmups {
+		if w, s := &warmups[i], seen[warmups[i].UID]; s.newlyCold(w) || s.drifted(w) || s.progressed(w) {
+			select {
+			case l.news <- event.GenericEvent{Object: w}:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+// look returns new sightings. Whatever it fails to see, or is not asked to probe, carries over from before.
+func look(ctx context.Context, config redisconn.Config, redisClient redis.UniversalClient,
+	warmups []v1alpha1.CacheWarmup, before sightings, probe bool,
+) (sightings, error) {
+	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
+	defer cancel()
+	var (
+		seen  = make(sightings, len(warmups))
+		loads []cold.Load
+		errs  []error
+	)
+	for i := range warmups {
+		w, s := &warmups[i], before[warmups[i].UID]
+		if run := w.Status.LastRun; run.Active() && run.Launched {
+			counts, found, err := warmup.ReadProgress(ctx, redisClient, warmup.RunID(cold.Marker{Name: string(w.UID), Run: run.Number}))
+			if errs = append(errs, err); found {
+				s.counts, s.running = counts, run.Number
+			}
+		}
+		seen[w.UID] = s
+		// A cold verdict stands until the status has it: by the next probe, a sibling may have refilled the shard.
+		if probe && watched(w) && !s.newlyCold(w) {
+			load := cold.Load{Marker: cold.Marker{Name: string(w.UID), Run: w.Status.Loaded.Run}, Shards: s.Shards}
+			if !s.judges(w) {
+				load.Shards = parseReadings(w.Status.Loaded.Shards)
+			}
+			loads = append(loads, load)
+		}
+	}
+	if len(loads) > 0 {
+		verdicts, err := cold.Probe(ctx, config, redisClient, loads)
+		errs = append(errs, err)
+		for i, verdict := range verdicts {
+			s := seen[types.UID(loads[i].Name)]
+			s.Verdict, s.judged = verdict, loads[i].Run
+			seen[types.UID(loads[i].Name)] = s
+		}
+	}
+	return seen, errors.Join(errs...)
+}
