@@ -1,0 +1,8 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - manager.yaml
+  - metrics_service.yaml
+  - disruption_budget.yaml
+configurations:
+  - worker_image.yaml

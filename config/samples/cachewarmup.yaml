@@ -1,0 +1,16 @@
+# What to load: now, and again whenever Redis loses its data.
+apiVersion: snowfence.dev/v1alpha1
+kind: CacheWarmup
+metadata:
+  name: products
+spec:
+  targetRef: {name: cache}
+  policyRef: {name: products}
+  source:
+    postgres:
+      # The Secret needs the label snowfence.dev/allow: "true".
+      dsnSecretRef: {name: shop-db, key: dsn}
+      query: SELECT id, name, price FROM products
+      pageBy: [id]
+  key: "product:$(id)"
+  value: {format: JSON}
