@@ -1,0 +1,117 @@
+package ttlpolicy
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/snowfence/snowfence/api/v1alpha1"
+	"github.com/snowfence/snowfence/internal/expiry"
+	"github.com/snowfence/snowfence/internal/redisconn"
+)
+
+const (
+	// These bound the operator's memory. On any one target there runs one of each at most.
+	forecastsAtOnce = 4
+	respreadsAtOnce = 2
+	// auditRate bounds the keys looked at per second on each master.
+	auditRate = 50_000
+	// forecastTimeout keeps a slow server from holding a turn for long.
+	forecastTimeout = 2 * time.Minute
+	// notice passes between finding a cliff and moving its keys. In it the warning is written, and a policy with a longer
+	// prefix that was applied together with this one arrives.
+	notice = 2 * time.Second
+)
+
+// auditJob is all that an audit depends on. A change to any of it replaces the running audit.
+type auditJob struct {
+	policy        types.UID
+	target        types.NamespacedName
+	config        redisconn.Config
+	options       expiry.Options
+	plan          expiry.Plan
+	respread      bool
+	ttl, interval time.Duration
+}
+
+// run audits until ctx ends.
+func (a *auditor) run(ctx context.Context, job auditJob, publish func(finding)) {
+	var last outcome
+	for {
+		found := a.forecast(ctx, job)
+		if job.respread && found.movable {
+			found.outcome = last
+			publish(found)
+			sleep(ctx, notice)
+			last = a.respread(ctx, job, last)
+			found = a.forecast(ctx, job)
+		} else {
+			last.failure = ""
+		}
+		found.outcome = last
+		publish(found)
+		// Audits that started together drift apart.
+		if !sleep(ctx, job.interval-rand.N(job.interval/10+1)) {
+			return
+		}
+	}
+}
+
+func (a *auditor) forecast(ctx context.Context, job auditJob) finding {
+	leave, err := a.forecasts.enter(ctx, job.target)
+	if err != nil {
+		return finding{failure: err.Error()}
+	}
+	defer leave()
+	forecast, err := predict(ctx, job)
+	if err != nil {
+		return finding{failure: redisconn.Describe(err)}
+	}
+	return summarize(forecast, job.plan)
+}
+
+func predict(ctx context.Context, job auditJob) (expiry.Forecast, error) {
+	ctx, cancel := context.WithTimeout(ctx, forecastTimeout)
+	defer cancel()
+	return expiry.Predict(ctx, job.config, job.options)
+}
+
+// outcome is what re-spreading has done so far.
+type outcome struct {
+	moved   *v1alpha1.Respread
+	failure string
+}
+
+// respread makes its own forecast: the wait for a turn may be long, and waiting audits must not each hold one in memory.
+func (a *auditor) respread(ctx context.Context, job auditJob, last outcome) outcome {
+	leave, err := a.respreads.enter(ctx, job.target)
+	if err != nil {
+		return last
+	}
+	defer leave()
+	var result expiry.Result
+	before, err := predict(ctx, job)
+	if err == nil {
+		result, err = expiry.Respread(ctx, job.config, job.options, before, job.plan)
+	}
+	if last.failure = ""; err != nil {
+		last.failure = redisconn.Describe(err)
+	}
+	if result.Moved > 0 {
+		last.moved = &v1alpha1.Respread{Time: metav1.Now().Rfc3339Copy(), Moved: result.Moved}
+	}
+	return last
+}
+
+// sleep reports whether all of d has passed.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
