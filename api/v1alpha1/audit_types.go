@@ -57,6 +57,20 @@ type Forecast struct {
 	// The jitter that would flatten every cliff.
 	// +optional
 	JitterSeconds int64 `json:"jitterSeconds,omitempty"`
+	// The shape of the coming expiries, which snowfence status draws.
+	// +optional
+	Outlook *Outlook `json:"outlook,omitempty"`
+}
+
+// Outlook divides the time in which nearly all of a policy's keys go stale into equal steps.
+type Outlook struct {
+	// When the first step begins, which is when this forecast was made.
+	From metav1.Time `json:"from"`
+	// How long each step is.
+	StepSeconds int64 `json:"stepSeconds"`
+	// About how many keys go stale in the busiest second of each step.
+	// +listType=atomic
+	Peaks []int64 `json:"peaks"`
 }
 
 // Cliff is a short time in which far more keys go stale than usual.

@@ -2,10 +2,15 @@ package v1alpha1
 
 import (
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
 )
 
 // Job tunes the Job of each run. Its image, command and security settings are the operator's own.
+//
+// ---
+// Affinity and quantities stay undecoded until they are used. Their Kubernetes types come with schemas that admit values
+// which Go cannot decode, and one such value would stop the operator from listing any CacheWarmup.
 type Job struct {
 	// The longest that a run may take. Absent means no limit, but a pod that cannot start fails its run after ten minutes.
 	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+(ms|s|m|h))+$') || duration(self) >= duration('1s')",message="must be 1s or more"
@@ -20,9 +25,10 @@ type Job struct {
 	// The pod's tolerations.
 	// +optional
 	Tolerations []corev1.Toleration `json:"tolerations,omitempty"`
-	// The pod's affinity.
+	// The pod's affinity, as in a pod's spec. It is checked when the Job is created.
+	// +kubebuilder:pruning:PreserveUnknownFields
 	// +optional
-	Affinity *corev1.Affinity `json:"affinity,omitempty"`
+	Affinity *runtime.RawExtension `json:"affinity,omitempty"`
 	// Labels for the pod, such as those that a NetworkPolicy selects.
 	// +kubebuilder:validation:MaxProperties=32
 	// +kubebuilder:validation:XValidation:rule="self.all(key, !key.startsWith('snowfence.dev/'))",message="labels under snowfence.dev/ are the operator's own"
@@ -52,8 +58,7 @@ type Resources struct {
 	Limits Amounts `json:"limits,omitzero"`
 }
 
-// Amounts are quantities of CPU and memory. They stay text until they are used, because one quantity that
-// the schema admits and Go cannot decode would stop the operator from listing any CacheWarmup.
+// Amounts are quantities of CPU and memory.
 type Amounts struct {
 	// Cores, such as 1 or 250m.
 	// +kubebuilder:validation:XValidation:rule="type(self) == int ? self >= 0 && self < 1000000 : self.matches('^[0-9]{1,6}([.][0-9]{1,3})?m?$')",message="must be a number of cores, such as 1 or 250m"

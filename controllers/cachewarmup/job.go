@@ -3,6 +3,7 @@ package cachewarmup
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -16,8 +17,10 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"sigs.k8s.io/yaml"
 
 	"github.com/snowfence/snowfence/api/v1alpha1"
 	"github.com/snowfence/snowfence/internal/resolve"
@@ -111,7 +114,8 @@ func workerManifests(warmup *v1alpha1.CacheWarmup, in inputs) ([]byte, error) {
 // workerPod meets restricted Pod Security. It leaves the user to the image, or to a platform that assigns one.
 func workerPod(warmup *v1alpha1.CacheWarmup, in inputs, image string) (corev1.PodSpec, error) {
 	tuning := warmup.Spec.Job
-	resources, err := requirements(*cmp.Or(tuning.Resources, &defaultResources))
+	resources, resourcesErr := requirements(*cmp.Or(tuning.Resources, &defaultResources))
+	affinity, affinityErr := decodeAffinity(tuning.Affinity)
 	pod := corev1.PodSpec{
 		RestartPolicy:                corev1.RestartPolicyNever,
 		AutomountServiceAccountToken: new(false),
@@ -119,7 +123,7 @@ func workerPod(warmup *v1alpha1.CacheWarmup, in inputs, image string) (corev1.Po
 		ServiceAccountName:           string(tuning.ServiceAccountName),
 		NodeSelector:                 tuning.NodeSelector,
 		Tolerations:                  tuning.Tolerations,
-		Affinity:                     tuning.Affinity,
+		Affinity:                     affinity,
 		SecurityContext: &corev1.PodSecurityContext{
 			RunAsNonRoot: new(true), SeccompProfile: &corev1.SeccompProfile{Type: corev1.SeccompProfileTypeRuntimeDefault},
 		},
@@ -149,7 +153,16 @@ func workerPod(warmup *v1alpha1.CacheWarmup, in inputs, image string) (corev1.Po
 		pod.Containers[0].VolumeMounts = append(pod.Containers[0].VolumeMounts,
 			corev1.VolumeMount{Name: name, MountPath: path.Join(mountRoot, folder), ReadOnly: true})
 	}
-	return pod, err
+	return pod, errors.Join(resourcesErr, affinityErr)
+}
+
+func decodeAffinity(raw *runtime.RawExtension) (affinity *corev1.Affinity, err error) {
+	if raw != nil {
+		if err := yaml.UnmarshalStrict(raw.Raw, &affinity); err != nil {
+			return nil, fmt.Errorf("spec.job.affinity: %w", err)
+		}
+	}
+	return affinity, nil
 }
 
 // workerVolumes returns each volume by its folder beneath mountRoot.

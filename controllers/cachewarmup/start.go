@@ -72,13 +72,13 @@ func (p *pass) launch(ctx context.Context, in inputs) error {
 	job, err := newJob(p.warmup, in, p.image)
 	if err == nil {
 		err = client.IgnoreAlreadyExists(p.client.Create(ctx, job))
-	}
-	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
-		p.end(v1alpha1.OutcomeFailed, "JobRefused", fmt.Sprintf("Kubernetes refused the Job; check spec.job and the namespace's quota: %s", err))
-		return idle(p.warmup, nil)
+		if err != nil && !apierrors.IsInvalid(err) && !apierrors.IsForbidden(err) {
+			return fmt.Errorf("creating Job %s: %w", run.Job, err)
+		}
 	}
 	if err != nil {
-		return fmt.Errorf("creating Job %s: %w", run.Job, err)
+		p.end(v1alpha1.OutcomeFailed, "JobRefused", fmt.Sprintf("its Job cannot be created; check spec.job and the namespace's quota: %s", err))
+		return idle(p.warmup, nil)
 	}
 	run.Launched = true
 	p.report.Event(corev1.EventTypeNormal, "RunStarted", fmt.Sprintf("Run %d (%s) has started as Job %s", run.Number, run.Trigger, run.Job))

@@ -23,11 +23,11 @@ import (
 	"github.com/snowfence/snowfence/internal/testserver"
 )
 
-// StartJobController runs Kubernetes' own controllers for Jobs, garbage collection and quotas.
+// StartJobController runs Kubernetes' own controllers for Jobs and garbage collection.
 func (c *Cluster) StartJobController(t testserver.TB) {
 	t.Helper()
 	testserver.StartProgram(t, testserver.Program(t, "kubernetes", "kube-controller-manager"),
-		"--kubeconfig", c.Kubeconfig, "--controllers", "job,garbagecollector,resourcequota",
+		"--kubeconfig", c.Kubeconfig, "--controllers", "job,garbagecollector",
 		"--leader-elect=false", "--secure-port", "0", "--kube-api-qps", "500", "--kube-api-burst", "500")
 }
 

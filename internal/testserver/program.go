@@ -9,3 +9,10 @@ func StartProgram(t TB, path string, args ...string) *Process {
 	process.Start()
 	return process
 }
+
+// PID returns the id of the running process.
+func (p *Process) PID() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.cmd.Process.Pid
+}

@@ -390,6 +390,32 @@ spec:
                     - at
                     - keys
                     type: object
+                  outlook:
+                    description: The shape of the coming expiries, which snowfence
+                      status draws.
+                    properties:
+                      from:
+                        description: When the first step begins, which is when this
+                          forecast was made.
+                        format: date-time
+                        type: string
+                      peaks:
+                        description: About how many keys go stale in the busiest second
+                          of each step.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      stepSeconds:
+                        description: How long each step is.
+                        format: int64
+                        type: integer
+                    required:
+                    - from
+                    - peaks
+                    - stepSeconds
+                    type: object
                   peakAt:
                     description: When that second comes, if it is in a cliff.
                     format: date-time

@@ -1,0 +1,73 @@
+package cachewarmup
+
+import (
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/snowfence/snowfence/api/v1alpha1"
+)
+
+func TestDecide(t *testing.T) {
+	now := time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
+	ended := metav1.NewTime(now.Add(-10 * time.Second))
+	type edit func(*v1alpha1.CacheWarmup)
+	cold := func(w *v1alpha1.CacheWarmup) { w.Status.Loaded.LostAt = &ended }
+	changed := func(w *v1alpha1.CacheWarmup) { w.Spec.Key = "other" }
+	failed := func(times int32) edit {
+		return func(w *v1alpha1.CacheWarmup) {
+			w.Status.LastRun.Outcome, w.Status.Failures = v1alpha1.OutcomeFailed, times
+		}
+	}
+	never := time.Duration(1)
+	for name, test := range map[string]struct {
+		edits   []edit
+		slotIn  time.Duration
+		trigger v1alpha1.Trigger
+		wait    time.Duration
+	}{
+		"warm":                      {nil, never, "", 0},
+		"new":                       {[]edit{func(w *v1alpha1.CacheWarmup) { w.Status = v1alpha1.CacheWarmupStatus{} }}, never, "Change", 0},
+		"changed":                   {[]edit{changed}, never, "Change", 0},
+		"changed after failures":    {[]edit{changed, failed(5)}, never, "Change", 0},
+		"changed without onChange":  {[]edit{changed, func(w *v1alpha1.CacheWarmup) { w.Spec.Triggers.OnChange = new(false) }}, never, "", 0},
+		"cold":                      {[]edit{cold}, never, "Cold", 50 * time.Second},
+		"cold and failing":          {[]edit{cold, failed(3)}, never, "Cold", 230 * time.Second},
+		"cold and failing for long": {[]edit{cold, failed(500)}, never, "Cold", time.Hour - 10*time.Second},
+		"failing, then edited":      {[]edit{cold, failed(3), func(w *v1alpha1.CacheWarmup) { w.Generation++ }}, never, "Cold", 0},
+		"a failed refresh":          {[]edit{failed(1)}, never, "", 0},
+		"a coming slot":             {nil, time.Hour, "Schedule", time.Hour},
+		"a missed slot":             {nil, -time.Hour, "Schedule", 0},
+		"a refill before the slot":  {[]edit{cold}, time.Hour, "Cold", 50 * time.Second},
+		"a slot before the refill":  {[]edit{cold}, 5 * time.Second, "Schedule", 5 * time.Second},
+		"requested while cooling": {[]edit{cold, failed(3), func(w *v1alpha1.CacheWarmup) {
+			w.Annotations = map[string]string{v1alpha1.RunAnnotation: "now"}
+		}}, never, "Manual", 0},
+	} {
+		w := &v1alpha1.CacheWarmup{Spec: v1alpha1.CacheWarmupSpec{Key: "k", Triggers: v1alpha1.Triggers{Cooldown: "1m"}}}
+		w.Status.LastRun = &v1alpha1.Run{Revision: revision(w), Outcome: v1alpha1.OutcomeSucceeded, EndTime: &ended}
+		w.Status.Loaded = &v1alpha1.Loaded{Revision: revision(w)}
+		for _, apply := range test.edits {
+			apply(w)
+		}
+		var slot time.Time
+		if test.slotIn != never {
+			slot = now.Add(test.slotIn)
+		}
+		if got := decide(w, slot, now); got.trigger != test.trigger || max(got.at.Sub(now), 0) != test.wait {
+			t.Errorf("%s: got %q at %s, want %q in %s", name, got.trigger, got.at, test.trigger, test.wait)
+		}
+	}
+}
+
+// A release that changed this digest would start every warm-up again.
+func TestTheRevisionOfASpecNeverChanges(t *testing.T) {
+	w := &v1alpha1.CacheWarmup{Spec: v1alpha1.CacheWarmupSpec{
+		TargetRef: v1alpha1.Reference{Name: "cache"}, Key: "product:$(id)", Value: &v1alpha1.Value{Format: "JSON"},
+		Source: v1alpha1.Source{Postgres: &v1alpha1.SQLSource{DSNSecretRef: v1alpha1.KeyReference{Name: "db", Key: "dsn"}, Query: "SELECT 1"}},
+	}}
+	if got := revision(w); got != "2d6bce5353da" {
+		t.Errorf("got %s", got)
+	}
+}
