@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 10m
-  build-tags: [e2e, distro]
+  build-tags: [e2e, soak, distro]
 linters:
   default: standard
   enable:

@@ -68,7 +68,7 @@ fmt: ## Format the Go code.
 
 .PHONY: vet
 vet: ## Run go vet on both modules, with every build tag.
-	for module in $(MODULES); do go -C $$module vet -tags e2e,distro ./...; done
+	for module in $(MODULES); do go -C $$module vet -tags e2e,soak,distro ./...; done
 
 .PHONY: lint
 lint: ## Run golangci-lint on both modules.
@@ -97,7 +97,7 @@ test-e2e: ## Install IMG in the throw-away cluster in KUBECONFIG, test it there,
 .PHONY: soak
 soak: ## In the same cluster, kill Redis, workers and the operator at random for SOAK (10m), with the shop under load.
 	@hack/install-tools.sh kustomize
-	$(E2E) -tags e2e -timeout 0 -run '^TestSoak$$' -soak $(SOAK) $(TESTFLAGS)
+	$(E2E) -tags e2e,soak -timeout 0 -run '^TestSoak$$' -soak $(SOAK) $(TESTFLAGS)
 
 # Every program in bench/ but the drill. Choose some with: make bench BENCHMARKS="warmup expiry"
 BENCHMARKS ?= $(filter-out drill,$(patsubst bench/%/main.go,%,$(wildcard bench/*/main.go)))
