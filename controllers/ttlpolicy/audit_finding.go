@@ -43,7 +43,7 @@ func summarize(f expiry.Forecast, plan expiry.Plan) finding {
 		flattened: f.FlattenedBy(plan.Jitter), movable: plan.Validate() == nil && len(f.Movable(plan)) > 0,
 		status: v1alpha1.Forecast{
 			Keys: round(f.Keys), WithoutTTL: round(f.WithoutTTL), Examined: round(f.Examined), PeakPerSecond: round(f.PeakPerSecond),
-			Cliff: f.Cliff, JitterSeconds: int64(f.Jitter().Seconds()),
+			Cliff: f.Cliff, JitterSeconds: int64(f.Jitter().Seconds()), Outlook: outlook(f),
 		},
 	}
 	if f.Sampled {
@@ -60,6 +60,20 @@ func summarize(f expiry.Forecast, plan expiry.Plan) finding {
 		found.status.PeakAt = new(metav1.NewTime(f.Cliffs[i].At).Rfc3339Copy())
 	}
 	return found
+}
+
+// outlook is nil if no key is going to expire.
+func outlook(f expiry.Forecast) *v1alpha1.Outlook {
+	const steps = 24
+	if f.PeakPerSecond == 0 {
+		return nil
+	}
+	step := f.Step(steps)
+	peaks := f.Series(step, steps)
+	for i, peak := range peaks {
+		peaks[i] = round(peak)
+	}
+	return &v1alpha1.Outlook{From: metav1.NewTime(f.At).Rfc3339Copy(), StepSeconds: int64(step.Seconds()), Peaks: peaks}
 }
 
 // round keeps two significant digits.

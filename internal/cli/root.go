@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"strings"
 
@@ -13,9 +14,13 @@ import (
 
 	"github.com/snowfence/snowfence/internal/cli/check"
 	"github.com/snowfence/snowfence/internal/cli/forecast"
+	"github.com/snowfence/snowfence/internal/cli/opengates"
 	"github.com/snowfence/snowfence/internal/cli/operator"
 	"github.com/snowfence/snowfence/internal/cli/respread"
+	"github.com/snowfence/snowfence/internal/cli/run"
+	"github.com/snowfence/snowfence/internal/cli/status"
 	"github.com/snowfence/snowfence/internal/cli/terminal"
+	"github.com/snowfence/snowfence/internal/cli/version"
 	"github.com/snowfence/snowfence/internal/cli/warm"
 )
 
@@ -25,7 +30,7 @@ var urlLogin = regexp.MustCompile(`://[^/\s:]*:\S*@`)
 // Run runs the command line and returns its exit status: 0 fine, 1 failed or found a problem, 2 wrong usage.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	root := newRoot()
-	root.SetArgs(args)
+	root.SetArgs(adaptToName(root, os.Args[0], args))
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -62,9 +67,20 @@ func newRoot() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "snowfence",
 		Short:         "Keep a Redis cache from burying the database behind it",
+		Version:       version.String(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(operator.New(), check.New(), forecast.New(), respread.New(), warm.New())
+	addGroup(root, "Work on Redis directly:", check.New(), forecast.New(), respread.New(), warm.New())
+	addGroup(root, "Work with a cluster:", status.New(), run.New(), opengates.New(), operator.New())
+	root.AddCommand(version.New())
 	return root
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+	}
+	root.AddCommand(commands...)
 }
