@@ -24,6 +24,7 @@ import (
 	"github.com/snowfence/snowfence/api/v1alpha1"
 	"github.com/snowfence/snowfence/controllers/cachewarmup"
 	"github.com/snowfence/snowfence/controllers/gate"
+	"github.com/snowfence/snowfence/controllers/metrics"
 	"github.com/snowfence/snowfence/controllers/redistarget"
 	"github.com/snowfence/snowfence/controllers/ttlpolicy"
 )
@@ -75,6 +76,12 @@ func Run(ctx context.Context, cluster *rest.Config, options Options) error {
 			return fmt.Errorf("starting the operator: %w", err)
 		}
 	}
+	// The registry is process-wide, so only an operator that serves it may add to it.
+	if options.MetricsAddress != "0" {
+		if err := mgr.Add(metrics.Exporter(mgr.GetCache())); err != nil {
+			return fmt.Errorf("starting the operator: %w", err)
+		}
+	}
 	return mgr.Start(ctx)
 }
 
@@ -87,14 +94,14 @@ func newManager(cluster *rest.Config, options Options) (manager.Manager, error) 
 	if err != nil {
 		return nil, err
 	}
-	metrics := metricsserver.Options{BindAddress: options.MetricsAddress, SecureServing: options.MetricsSecure}
+	server := metricsserver.Options{BindAddress: options.MetricsAddress, SecureServing: options.MetricsSecure}
 	if options.MetricsSecure {
-		metrics.FilterProvider = filters.WithAuthenticationAndAuthorization
+		server.FilterProvider = filters.WithAuthenticationAndAuthorization
 	}
 	mgr, err := manager.New(cluster, manager.Options{
 		Scheme:                        scheme,
 		Cache:                         caches,
-		Metrics:                       metrics,
+		Metrics:                       server,
 		HealthProbeBindAddress:        options.ProbeAddress,
 		LeaderElection:                options.LeaderElection,
 		LeaderElectionID:              "snowfence.dev",

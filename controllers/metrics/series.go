@@ -1,0 +1,128 @@
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/snowfence/snowfence/api/v1alpha1"
+)
+
+var (
+	leader    = prometheus.NewDesc("snowfence_leader", "1 on the operator that leads, which alone serves the series of objects.", nil, nil)
+	condition = describe("condition", "1 for the current state of each condition.", "kind", "type", "status", "reason")
+
+	targetShards   = describe("target_shards", "Shards.")
+	targetReplicas = describe("target_replicas", "Replicas of all shards together.")
+	targetKeys     = describe("target_keys", "About how many keys all masters hold.")
+	targetMemory   = describe("target_memory_bytes", "About how much memory all masters use.")
+	targetFindings = describe("target_findings", "Findings with this code.", "code", "severity")
+
+	policyConsumers  = describe("policy_consumers", "Clients that share the origin budget.")
+	policyKeys       = describe("policy_keys", "About how many keys the audit found.")
+	policyWithoutTTL = describe("policy_keys_without_ttl", "About how many keys never expire.")
+	policyPeak       = describe("policy_peak_expiries_per_second", "About how many keys go stale in the busiest coming second.")
+	policyCliffAt    = describe("policy_next_cliff_timestamp_seconds", "When the next cliff comes, if there is one.")
+	policyCliffKeys  = describe("policy_next_cliff_keys", "About how many keys go stale in the next cliff, if there is one.")
+	policyRespreadAt = describe("policy_last_respread_timestamp_seconds", "When a re-spread last moved keys.")
+
+	warmupRuns      = describe("warmup_runs_total", "Runs started.")
+	warmupRunning   = describe("warmup_running", "1 during a run.")
+	warmupSuspended = describe("warmup_suspended", "1 while spec.suspend is set.")
+	warmupCold      = describe("warmup_cold", "1 from when Redis lost its data until a run has refilled it.")
+	warmupFailures  = describe("warmup_consecutive_failures", "Runs that have failed since the last success.")
+	warmupHeldPods  = describe("warmup_held_pods", "Consumer pods that wait on this warm-up's gate.")
+	warmupRows      = describe("warmup_last_run_rows", "Rows of the run in progress, or else of the last one.", "result")
+	warmupDuration  = describe("warmup_last_run_duration_seconds", "How long the last run took, once it has ended.")
+	warmupNextRunAt = describe("warmup_next_run_timestamp_seconds", "When the next scheduled run, refill or retry is due.")
+)
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("snowfence_"+name, help, append([]string{"namespace", "name"}, labels...), nil)
+}
+
+// series sends the metrics of one object.
+type series struct {
+	out             chan<- prometheus.Metric
+	namespace, name string
+}
+
+func begin(out chan<- prometheus.Metric, kind string, object *metav1.ObjectMeta, status v1alpha1.Status) series {
+	s := series{out, object.Namespace, object.Name}
+	for _, c := range status.Conditions {
+		s.gauge(condition, 1, kind, c.Type, string(c.Status), c.Reason)
+	}
+	return s
+}
+
+func (s series) gauge(desc *prometheus.Desc, value int64, labels ...string) {
+	s.out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), append([]string{s.namespace, s.name}, labels...)...)
+}
+
+func (s series) flag(desc *prometheus.Desc, set bool) {
+	s.gauge(desc, map[bool]int64{true: 1}[set])
+}
+
+func collectTarget(out chan<- prometheus.Metric, target *v1alpha1.RedisTarget) {
+	s := begin(out, "RedisTarget", &target.ObjectMeta, target.Status.Status)
+	findings := map[[2]string]int64{}
+	for _, finding := range target.Status.Findings {
+		findings[[2]string{finding.Code, finding.Severity}]++
+	}
+	for labels, count := range findings {
+		s.gauge(targetFindings, count, labels[:]...)
+	}
+	if len(target.Status.Shards) == 0 {
+		return // an unreachable Redis is not an empty one
+	}
+	var replicas, keys, memory int64
+	for _, shard := range target.Status.Shards {
+		replicas, keys, memory = replicas+int64(len(shard.Replicas)), keys+shard.Keys, memory+shard.Memory
+	}
+	s.gauge(targetShards, int64(len(target.Status.Shards)))
+	s.gauge(targetReplicas, replicas)
+	s.gauge(targetKeys, keys)
+	s.gauge(targetMemory, memory)
+}
+
+func collectPolicy(out chan<- prometheus.Metric, policy *v1alpha1.TTLPolicy) {
+	s := begin(out, "TTLPolicy", &policy.ObjectMeta, policy.Status.Status)
+	s.gauge(policyConsumers, int64(policy.Status.Consumers))
+	if respread := policy.Status.LastRespread; respread != nil {
+		s.gauge(policyRespreadAt, respread.Time.Unix())
+	}
+	forecast := policy.Status.Forecast
+	if forecast == nil {
+		return
+	}
+	s.gauge(policyKeys, forecast.Keys)
+	s.gauge(policyWithoutTTL, forecast.WithoutTTL)
+	s.gauge(policyPeak, forecast.PeakPerSecond)
+	if cliff := forecast.NextCliff; cliff != nil {
+		s.gauge(policyCliffAt, cliff.At.Unix())
+		s.gauge(policyCliffKeys, cliff.Keys)
+	}
+}
+
+func collectWarmup(out chan<- prometheus.Metric, warmup *v1alpha1.CacheWarmup, heldPods int64) {
+	status := warmup.Status
+	s := begin(out, "CacheWarmup", &warmup.ObjectMeta, status.Status)
+	s.flag(warmupRunning, status.LastRun.Active())
+	s.flag(warmupSuspended, warmup.Spec.Suspend)
+	s.flag(warmupCold, status.Loaded != nil && status.Loaded.LostAt != nil)
+	s.gauge(warmupFailures, int64(status.Failures))
+	s.gauge(warmupHeldPods, heldPods)
+	if status.NextRunTime != nil {
+		s.gauge(warmupNextRunAt, status.NextRunTime.Unix())
+	}
+	var runs int64
+	if run := status.LastRun; run != nil {
+		runs = run.Number
+		s.gauge(warmupRows, run.Written, "written")
+		s.gauge(warmupRows, run.Skipped, "skipped")
+		s.gauge(warmupRows, run.Failed, "failed")
+		if run.EndTime != nil {
+			s.gauge(warmupDuration, run.EndTime.Unix()-run.StartTime.Unix())
+		}
+	}
+	out <- prometheus.MustNewConstMetric(warmupRuns, prometheus.CounterValue, float64(runs), s.namespace, s.name)
+}
