@@ -8,10 +8,13 @@ import (
 	"github.com/snowfence/snowfence/internal/warmup/source"
 )
 
+// result gives an entry once its pipeline has run, or nil if the key has gone since it was measured.
+type result func() (*source.Entry, error)
+
 // fetch reads as many of the measured keys as fit in page.
 func (r *reader) fetch(ctx context.Context, page *source.Page) error {
 	pipe := r.conn.Pipeline()
-	var pending []func() *source.Entry
+	var pending []result
 	for room := int64(source.PageBytes - page.Size()); room > 0 && len(r.measured) > 0; r.measured = r.measured[1:] {
 		pending = append(pending, queueRead(ctx, pipe, r.measured[0]))
 		room -= r.measured[0].bytes + int64(len(r.measured[0].name))
@@ -20,10 +23,12 @@ func (r *reader) fetch(ctx context.Context, page *source.Page) error {
 		return err
 	}
 	for _, result := range pending {
-		switch entry := result(); {
+		switch entry, err := result(); {
+		case err != nil:
+			return err
 		case entry == nil:
 			page.SkipRow()
-		case dataBytes(entry) > source.MaxValueBytes:
+		case oversized(entry):
 			page.FailRow(tooLarge(entry.Type))
 		default:
 			page.AddEntry(entry)
@@ -32,31 +37,31 @@ func (r *reader) fetch(ctx context.Context, page *source.Page) error {
 	return nil
 }
 
-// dataBytes lets an entry that is too large be dropped here, before the warm-up makes a copy of it.
-func dataBytes(entry *source.Entry) (size int) {
+// oversized lets an entry that is too large be dropped here, before the warm-up makes a copy of it.
+func oversized(entry *source.Entry) bool {
+	if entry.Type == source.Stream {
+		return entry.Size() > maxStreamBytes
+	}
+	size := 0
 	for _, item := range entry.Items {
 		size += len(item)
 	}
-	return size
+	return size > source.MaxValueBytes
 }
 
-// queueRead queues the commands that read k. What it returns gives the entry once they have run, or nil if the key has
-// gone since it was measured.
-func queueRead(ctx context.Context, pipe redis.Pipeliner, k key) func() *source.Entry {
+func queueRead(ctx context.Context, pipe redis.Pipeliner, k key) result {
 	var reply *redis.StringSliceCmd
 	switch k.kind {
 	case source.String:
 		value := pipe.Get(ctx, k.name)
-		return func() *source.Entry {
-			if value.Err() != nil {
-				return nil
+		return func() (*source.Entry, error) {
+			if gone(value.Err()) {
+				return nil, nil
 			}
-			return &source.Entry{Key: k.name, Type: k.kind, Items: []string{value.Val()}}
+			return &source.Entry{Key: k.name, Type: k.kind, Items: []string{value.Val()}}, nil
 		}
 	case source.Stream:
-		// In this order, the last id is never before the last message.
-		messages, info := pipe.Do(ctx, "xrange", k.name, "-", "+"), pipe.Do(ctx, "xinfo", "stream", k.name)
-		return func() *source.Entry { return streamEntry(k.name, messages, info) }
+		return queueStream(ctx, pipe, k.name)
 	case source.Hash:
 		reply = redis.NewStringSliceCmd(ctx, "hgetall", k.name)
 	case source.List:
@@ -67,48 +72,14 @@ func queueRead(ctx context.Context, pipe redis.Pipeliner, k key) func() *source.
 		reply = redis.NewStringSliceCmd(ctx, "zrange", k.name, 0, -1, "withscores")
 	}
 	_ = pipe.Process(ctx, reply) // only queues it
-	return func() *source.Entry {
+	return func() (*source.Entry, error) {
 		items := reply.Val()
 		if len(items) == 0 {
-			return nil
+			return nil, nil
 		}
 		for i := 0; k.kind == source.SortedSet && i+1 < len(items); i += 2 {
 			items[i], items[i+1] = items[i+1], items[i]
 		}
-		return &source.Entry{Key: k.name, Type: k.kind, Items: items}
+		return &source.Entry{Key: k.name, Type: k.kind, Items: items}, nil
 	}
-}
-
-// streamEntry takes the raw replies, since go-redis would put a message's fields in a map and lose their order and repeats.
-func streamEntry(name string, messages, info *redis.Cmd) *source.Entry {
-	if messages.Err() != nil || info.Err() != nil {
-		return nil
-	}
-	entry := &source.Entry{Key: name, Type: source.Stream}
-	for _, message := range list(messages.Val()) {
-		if parts := list(message); len(parts) == 2 {
-			fields := list(parts[1])
-			texts := make([]string, len(fields))
-			for i, field := range fields {
-				texts[i] = text(field)
-			}
-			entry.Messages = append(entry.Messages, source.Message{ID: text(parts[0]), Fields: texts})
-		}
-	}
-	for facts := list(info.Val()); len(facts) >= 2; facts = facts[2:] {
-		if text(facts[0]) == "last-generated-id" {
-			entry.LastID = text(facts[1])
-		}
-	}
-	return entry
-}
-
-func list(reply any) []any {
-	items, _ := reply.([]any)
-	return items
-}
-
-func text(reply any) string {
-	s, _ := reply.(string)
-	return s
 }

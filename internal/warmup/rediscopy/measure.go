@@ -15,8 +15,10 @@ const (
 	shortBytes = 1 << 10
 	// maxElements and maxMemoryBytes bound a collection before it is read. The latter is as MEMORY USAGE counts,
 	// which is several times the data where elements are small.
-	maxElements    = 250_000
-	maxMemoryBytes = 24 << 20
+	maxElements    = 100_000
+	maxMemoryBytes = 16 << 20
+	// maxStreamBytes is as [source.Entry.Size] counts. Writing a stream takes several times that.
+	maxStreamBytes = 4 << 20
 )
 
 var lengthCommands = map[source.Type]string{
@@ -159,7 +161,9 @@ func (r *reader) sizes(ctx context.Context, keys []key, page *source.Page) ([]ke
 				continue
 			}
 			// The server packs small elements into a few bytes each, and here each is a string of its own.
-			k.bytes = replies[i].Val() + 32*k.length
+			if k.bytes = replies[i].Val() + 32*k.length; k.kind == source.Stream {
+				k.bytes += 1024 * k.length
+			}
 		}
 		kept = append(kept, k)
 	}
@@ -167,7 +171,11 @@ func (r *reader) sizes(ctx context.Context, keys []key, page *source.Page) ([]ke
 }
 
 func tooLarge(kind source.Type) string {
-	return fmt.Sprintf("the %s is larger than %d MiB, the limit for one value", kind, source.MaxValueBytes>>20)
+	limit := source.MaxValueBytes
+	if kind == source.Stream {
+		limit = maxStreamBytes
+	}
+	return fmt.Sprintf("the %s is larger than %d MiB, the limit for one key", kind, limit>>20)
 }
 
 // exec runs a pipeline. It leaves with their commands the errors which say that a key has gone or been replaced.

@@ -1,8 +1,8 @@
 // Package rediscopy reads the keys under a prefix from another Redis.
 //
 // It uses each type's own read command, never DUMP, whose payloads do not move between versions. It sends no script and
-// no write. Every key is read by one command, so a copy is a state that the key really had, and its size is learnt
-// first, so that neither this process nor the server's output buffer ever holds much.
+// no write. Every key but a long stream is read by one command, so a copy is a state that the key really had. Its size
+// is learnt first, so that neither this process nor the server's output buffer ever holds much.
 package rediscopy
 
 import (

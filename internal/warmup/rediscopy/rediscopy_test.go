@@ -78,7 +78,7 @@ func TestEveryTypeIsReadExactlyFromEveryServer(t *testing.T) {
 				[]any{"xadd", p + "drained", "maxlen", 0, "5-1", "a", 1}, []any{"set", "s*x:matches the prefix as a glob", 1}, []any{"set", sidekey.Tombstone("a"), 1})
 			// The least that the manual asks for.
 			do(t, r.Client, []any{"acl", "setuser", "copier", "on", ">pw", "~*", "+scan", "+type", "+getrange", "+strlen", "+get", "+memory|usage",
-				"+hlen", "+hgetall", "+llen", "+lrange", "+scard", "+smembers", "+zcard", "+zrange", "+xlen", "+xrange", "+xinfo|stream"})
+				"+hlen", "+hgetall", "+llen", "+lrange", "+scard", "+smembers", "+zcard", "+zrange", "+xlen", "+xrevrange", "+xinfo|stream"})
 			s := rediscopy.Source{Config: r.Config, Prefix: p}
 			s.Config.Auth = redisconn.Credentials{Username: "copier", Password: "pw"}
 			for _, pageRows := range []int{1, 100} {
@@ -196,17 +196,33 @@ func TestAKeyPastALimitFailsAlone(t *testing.T) {
 		for i = 1, math.min(1000, ARGV[1]) do all[i] = v end
 		for i = 1, ARGV[1] / #all do redis.call('rpush', KEYS[1], unpack(all)) end return 1`
 	do(t, r.Client, []any{"setrange", "p:fits", 8<<20 - 1, "x"}, []any{"setrange", "p:string", 8 << 20, "x"},
-		[]any{"eval", push, 1, "p:long", 250_000, 1}, []any{"eval", push, 1, "p:longer", 250_000, 1}, []any{"rpush", "p:longer", 1},
-		[]any{"eval", push, 1, "p:heavy", 9, 1 << 20}, []any{"eval", push, 1, "p:heavier", 25, 1 << 20})
+		[]any{"eval", push, 1, "p:long", 100_000, 1}, []any{"eval", push, 1, "p:longer", 100_000, 1}, []any{"rpush", "p:longer", 1},
+		[]any{"eval", push, 1, "p:heavy", 9, 1 << 20}, []any{"eval", push, 1, "p:heavier", 17, 1 << 20})
 	pass, err := sourcetest.Read(t.Context(), rediscopy.Source{Config: r.Config, Prefix: "p:"}, nil, 100)
 	slices.Sort(pass.Rows)
 	if err != nil || len(pass.Entries) != 2 || len(pass.Rows) != 4 {
 		t.Fatalf("got %d keys and %q, %v", len(pass.Entries), pass.Rows, err)
 	}
-	for i, words := range []string{"has 250001 elements", "list is larger than 8 MiB", "limit for one key is 24 MiB", "string is larger than 8 MiB"} {
+	for i, words := range []string{"has 100001 elements", "list is larger than 8 MiB", "limit for one key is 16 MiB", "string is larger than 8 MiB"} {
 		if !strings.Contains(pass.Rows[i], words) {
 			t.Errorf("got %q, want %q", pass.Rows[i], words)
 		}
+	}
+}
+
+func TestALongStreamIsReadInOrderUpToItsLimit(t *testing.T) {
+	t.Parallel()
+	r := testserver.StartRedis(t, testserver.RedisOptions{Flavor: testserver.Redis6})
+	// A field's name is stored once, however many messages have it.
+	const add = `for i = 1, 1500 do redis.call('xadd', KEYS[1], i .. '-0', ARGV[1], i) end return 1`
+	do(t, r.Client, []any{"eval", add, 1, "p:long", "f"}, []any{"eval", add, 1, "p:wide", strings.Repeat("f", 3000)})
+	pass, err := sourcetest.Read(t.Context(), rediscopy.Source{Config: r.Config, Prefix: "p:"}, nil, 100)
+	want := source.Entry{Key: "p:long", Type: source.Stream, LastID: "1500-0"}
+	for i := 1; i <= 1500; i++ {
+		want.Messages = append(want.Messages, source.Message{ID: fmt.Sprint(i, "-0"), Fields: []string{"f", fmt.Sprint(i)}})
+	}
+	if err != nil || !cmp.Equal(pass.Entries, []source.Entry{want}) || !strings.Contains(fmt.Sprint(pass.Rows), "stream is larger than 4 MiB") {
+		t.Errorf("got %d keys and %q, %v", len(pass.Entries), pass.Rows, err)
 	}
 }
 
