@@ -63,9 +63,8 @@ func probes(t *testing.T, node *testserver.Node) (count int) {
 	return count
 }
 
-func awaitProbes(t *testing.T, node *testserver.Node, more int) {
+func awaitProbes(t *testing.T, node *testserver.Node, want int) {
 	t.Helper()
-	want := probes(t, node) + more
 	testserver.Eventually(t, "more probes", func() error {
 		if got := probes(t, node); got < want {
 			return fmt.Errorf("%d of %d", got, want)
@@ -152,8 +151,30 @@ func TestEachMistakeIsNamedAndClearsAtOnce(t *testing.T) {
 	}
 }
 
-func TestBlipsSmallMovesAndRestartsWriteNothing(t *testing.T) {
+func TestARestartedOperatorLetsNoBlipThrough(t *testing.T) {
 	ns, stopOperator := start(t)
+	server := testserver.StartRedis(t, testserver.RedisOptions{})
+	master := server.Masters[0]
+	ns.Apply(`{kind: RedisTarget, metadata: {name: cache}, spec: {interval: 1h, addresses: [%q]}}`, master.Addr)
+	await(t, ns, yes, "Connected", "")
+	stopOperator()
+
+	// Unlike a dead server, a demoted one still counts the one probe that meets it.
+	if err := master.Client.Do(t.Context(), "replicaof", "127.0.0.1", testserver.Port(t)).Err(); err != nil {
+		t.Fatal(err)
+	}
+	before := probes(t, master)
+	ns.StartOperator()
+	awaitProbes(t, master, before+1)
+	// A new generation is observed only once that probe has ended.
+	ns.Patch("cache", &v1alpha1.RedisTarget{}, `{spec: {maxConcurrentWarmups: 5}}`)
+	await(t, ns, yes, "Connected", "")
+	ns.Patch("cache", &v1alpha1.RedisTarget{}, `{spec: {interval: 2h}}`)
+	await(t, ns, no, "MasterIsReplica", "")
+}
+
+func TestOnlyALargeMoveOfTheFiguresIsWritten(t *testing.T) {
+	ns, _ := start(t)
 	server := testserver.StartRedis(t, testserver.RedisOptions{})
 	master := server.Masters[0]
 	master.Client.Do(t.Context(), "debug", "populate", 1000)
@@ -161,16 +182,7 @@ func TestBlipsSmallMovesAndRestartsWriteNothing(t *testing.T) {
 	before := await(t, ns, yes, "Connected", "")
 
 	master.Client.Do(t.Context(), "debug", "populate", 1100)
-	awaitProbes(t, master, 7)
-
-	// The restarted operator's very first probe meets a blip. A changed maxmemory stands in for one, since a dead
-	// server could not count the probes.
-	stopOperator()
-	master.Client.ConfigSet(t.Context(), "maxmemory", "1")
-	ns.StartOperator()
-	awaitProbes(t, master, 1)
-	master.Client.ConfigSet(t.Context(), "maxmemory", "0")
-	awaitProbes(t, master, 2)
+	awaitProbes(t, master, probes(t, master)+8)
 	if after := await(t, ns, yes, "Connected", ""); after.ResourceVersion != before.ResourceVersion {
 		t.Errorf("the status went from %+v to %+v", before.Status, after.Status)
 	}
@@ -242,7 +254,7 @@ func TestADeletedTargetIsProbedNoMore(t *testing.T) {
 	}
 	testserver.Eventually(t, "the probes to end", func() error {
 		before := probes(t, server.Masters[0])
-		awaitProbes(t, clock.Masters[0], 3)
+		awaitProbes(t, clock.Masters[0], probes(t, clock.Masters[0])+3)
 		if after := probes(t, server.Masters[0]); after != before {
 			return fmt.Errorf("%d more", after-before)
 		}

@@ -13,7 +13,7 @@ func (v *verdict) judgeCluster(seen *survey) []shard {
 	witnesses := slices.DeleteFunc(slices.Clone(nodes), func(n *node) bool { return n.fault != nil || n.cluster == nil })
 	if len(witnesses) == 0 {
 		if slices.ContainsFunc(nodes, func(n *node) bool { return n.fault == nil }) {
-			v.add(TopologyUnknown, "", "No node will describe the cluster. Grant the user +cluster|slots, +cluster|nodes and +cluster|info.")
+			v.add(TopologyUnknown, "", "No node describes the cluster. Grant the user +cluster|slots, +cluster|nodes and +cluster|info.")
 			return nil
 		}
 		for _, n := range nodes {
@@ -121,7 +121,8 @@ func (v *verdict) clusterShards(seen *survey, witnesses []*node, common *cluster
 		}
 	}
 	if uncovered := allSlots.without(&covered); !uncovered.empty() {
-		v.add(SlotsUncovered, "", "No master serves slots %s. Bring their master back, or assign them with 'redis-cli --cluster fix'.", uncovered)
+		v.add(SlotsUncovered, "", "No master serves slots %s. Bring their master back, or assign them with "+
+			"'redis-cli --cluster fix'.", uncovered)
 	}
 	slices.SortStableFunc(shards, func(a, b shard) int { return cmp.Compare(a.slots.first(), b.slots.first()) })
 	return shards

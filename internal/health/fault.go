@@ -72,13 +72,13 @@ func connectionFault(ctx context.Context, config redisconn.Config, address strin
 		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 	switch {
 	case errors.Is(err, dial.ErrLinkLocal):
-		return &fault{code: AddressForbidden, words: "is a link-local address, which Snowfence never dials. Use the server's routable address."}
+		return &fault{code: AddressForbidden, words: "is a link-local address, which Snowfence never dials. Use a routable one."}
 	case isDNS && dnsErr.IsNotFound:
-		return &fault{code: NameNotFound, words: "has a name that does not resolve. Check its spelling, and that the Service or host exists."}
+		return &fault{code: NameNotFound, words: "has a name that does not resolve. Check its spelling, and that its Service exists."}
 	case isDNS:
 		return &fault{code: Unreachable, words: "cannot be looked up, because DNS fails. Check the name servers and the path to them."}
 	case errors.Is(err, syscall.ECONNREFUSED):
-		return &fault{code: ConnectionRefused, words: "refuses connections: nothing listens there. Start the server, or correct the address."}
+		return &fault{code: ConnectionRefused, words: "refuses connections: nothing listens. Start the server, or correct the address."}
 	case config.TLS != nil && silent && speaksPlain(ctx, config, address):
 		return notTLS
 	case config.TLS == nil && hungUp && speaksTLS(ctx, config, address):
@@ -86,7 +86,7 @@ func connectionFault(ctx context.Context, config redisconn.Config, address strin
 	case hungUp:
 		return hangUpFault(ctx, config, address)
 	case silent:
-		return &fault{code: Unreachable, words: "does not answer in time. Check that it runs, and that no firewall or NetworkPolicy is in the way."}
+		return &fault{code: Unreachable, words: "does not answer in time. Check that it runs, and any firewall or NetworkPolicy."}
 	case isNet || ctx.Err() != nil:
 		return &fault{
 			code: Unreachable, words: "cannot be reached. Check the address and the network path to it.", detail: redisconn.Describe(err),
