@@ -13,9 +13,9 @@ import (
 	"github.com/snowfence/snowfence/internal/warmup/source"
 )
 
-func (in inputs) fileSource(ctx context.Context, spec *v1alpha1.FileSource, mapping record.Mapping, override string) (source.Source, error) {
+func (in inputs) fileSource(ctx context.Context, spec *v1alpha1.FileSource, m record.Mapping, override string) (source.Source, error) {
 	location, err := in.locate(ctx, spec, override)
-	return file.Source{Location: location, Format: file.Format(spec.Format), KeyColumns: mapping.KeyColumns(), ValueColumn: mapping.Column}, err
+	return file.Source{Location: location, Format: file.Format(spec.Format), KeyColumns: m.KeyColumns(), ValueColumn: m.Column}, err
 }
 
 // locate takes an override as the whole way to the file, so the spec's headers never go to another URL.

@@ -85,7 +85,8 @@ func (t *table) fault() string {
 	case t.text.tooLarge():
 		return tooLarge
 	case t.count > len(t.names):
-		return fmt.Sprintf("has %d fields where the header has %d: put quotes around a value that holds the separator", t.count, len(t.names))
+		return fmt.Sprintf("has %d fields where the header has %d: put quotes around a value that holds the separator",
+			t.count, len(t.names))
 	case t.count < len(t.names):
 		return fmt.Sprintf("has only %d of the header's %d fields", t.count, len(t.names))
 	}

@@ -73,7 +73,8 @@ func (s Source) Open(ctx context.Context, cursor []byte) (source.Reader, error) 
 	if s.Format == "" {
 		if s.Format = formatsByEnding[path.Ext(name)]; s.Format == "" {
 			return nil, source.Errorf(source.Invalid,
-				"the file's name does not end in .csv, .tsv, .json, .jsonl or .ndjson (with or without .gz): set format to CSV, JSON or JSONLines")
+				"the file's name does not end in .csv, .tsv, .json, .jsonl or .ndjson, gzipped or not: "+
+					"set format to CSV, JSON or JSONLines")
 		}
 	}
 	stream, err := s.Location.open(ctx)

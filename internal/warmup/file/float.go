@@ -15,5 +15,6 @@ func looksFloat(number []byte) bool {
 }
 
 func floatFault(column string) string {
-	return fmt.Sprintf("has a number like 12.0 or 1.2E+11 in the key column %q: export ids as whole numbers, or quote one that is meant so", column)
+	return fmt.Sprintf("has a number like 12.0 or 1.2E+11 in the key column %q: export ids as whole numbers, or quote one that is meant so",
+		column)
 }

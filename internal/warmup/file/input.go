@@ -106,7 +106,8 @@ func (in *input) sum() uint64 {
 // checkOpenEnd is for a file whose last line has no line end, which is only believed of one known to be whole.
 func (in *input) checkOpenEnd() error {
 	if in.unframed {
-		return source.Temporaryf(source.Malformed, "the download seems cut off: it stops within a line, and the server sent no Content-Length")
+		return source.Temporaryf(source.Malformed,
+			"the download seems cut off: it stops within a line, and the server sent no Content-Length")
 	}
 	return nil
 }

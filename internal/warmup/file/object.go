@@ -110,7 +110,8 @@ func (o *objects) cell(value jsontext.Value) (source.Kind, []byte) {
 	case '{', '[':
 		if bytes.ContainsAny(value, whiteSpace) {
 			// The decoder has checked the value, so this cannot fail.
-			o.scratch, _ = jsontext.AppendFormat(o.scratch[:0], value, jsontext.AllowDuplicateNames(true), jsontext.PreserveRawStrings(true))
+			o.scratch, _ = jsontext.AppendFormat(o.scratch[:0], value,
+				jsontext.AllowDuplicateNames(true), jsontext.PreserveRawStrings(true))
 			return source.JSON, o.scratch
 		}
 	}

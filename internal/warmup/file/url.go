@@ -57,7 +57,8 @@ func (u URL) get(ctx context.Context) (*http.Response, error) {
 	request.Header.Set("User-Agent", "snowfence")
 	for name, values := range u.Header {
 		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(strings.Join(values, "")) {
-			return nil, source.Errorf(source.Invalid, "the header %q cannot be sent: it must have a plain name and a value of one line", name)
+			return nil, source.Errorf(source.Invalid,
+				"the header %q cannot be sent: it must have a plain name and a value of one line", name)
 		}
 		request.Header[http.CanonicalHeaderKey(name)] = values
 	}

@@ -60,7 +60,8 @@ func parseDSN(dsn string, ownTLS bool) (config *driver.Config, err error) {
 func parseURL(rest string, ownTLS bool) (*driver.Config, error) {
 	address, err := url.Parse("mysql://" + rest)
 	// An @ further on means that an unescaped password has been taken for the host.
-	if err != nil || address.Hostname() == "" || strings.Contains(address.Host, ",") || strings.Contains(address.Path+address.Fragment, "@") {
+	if err != nil || address.Hostname() == "" || strings.Contains(address.Host, ",") ||
+		strings.Contains(address.Path+address.Fragment, "@") {
 		return nil, errDSN
 	}
 	options, err := url.ParseQuery(address.RawQuery)

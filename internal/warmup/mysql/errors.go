@@ -27,7 +27,9 @@ var (
 	denied = []uint16{1044, 1045, 1130, 1142, 1143, 1227, 1370, 1698, 1820, 1862, 3118, 4151}
 	// passing are a server that is full or stopping, a broken or killed connection, a lock that was not had, a table
 	// that was altered under the statement, and a Galera node or ProxySQL without a backend.
-	passing = []uint16{1040, 1047, 1053, 1152, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1226, 1317, 1412, 1615, 1927, 2006, 2013, 4031, 9001}
+	passing = []uint16{
+		1040, 1047, 1053, 1152, 1158, 1159, 1160, 1161, 1203, 1205, 1213, 1226, 1317, 1412, 1615, 1927, 2006, 2013, 4031, 9001,
+	}
 	// timedOut are MariaDB's and MySQL's.
 	timedOut = []uint16{1969, 3024}
 )
@@ -55,7 +57,8 @@ func code(err error) uint16 {
 // explainConnect never repeats the driver's or the server's text, which holds parts of the DSN.
 func explainConnect(err error) error {
 	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return source.Errorf(source.Unreachable, "cannot trust MySQL's certificate: %v; check the CA and serverName under tls", untrusted.Err)
+		return source.Errorf(source.Unreachable,
+			"cannot trust MySQL's certificate: %v; check the CA and serverName under tls", untrusted.Err)
 	}
 	switch number := code(err); {
 	case slices.Contains(denied, number):
@@ -66,7 +69,8 @@ func explainConnect(err error) error {
 	case number == unknownDatabase:
 		return source.Errorf(source.Invalid, "MySQL has no database of the name in the DSN: correct it")
 	case slices.Contains(passing, number):
-		return source.Temporaryf(source.Unreachable, "MySQL takes no connection now (error %d): check its state and max_connections", number)
+		return source.Temporaryf(source.Unreachable,
+			"MySQL takes no connection now (error %d): check its state and max_connections", number)
 	case number != 0:
 		return source.Errorf(source.Invalid, "MySQL refused a setting in the DSN (error %d): remove those that it does not know", number)
 	case errors.Is(err, dial.ErrLinkLocal):
@@ -74,7 +78,8 @@ func explainConnect(err error) error {
 	case errors.Is(err, driver.ErrNoTLS):
 		return source.Errorf(source.Unreachable, "MySQL does not offer TLS: turn it on there, or do not require it")
 	case errors.Is(err, driver.ErrCleartextPassword):
-		return source.Errorf(source.Denied, "the account logs in with a clear password: set tls, and add allowCleartextPasswords=true to the DSN")
+		return source.Errorf(source.Denied,
+			"the account logs in with a clear password: set tls, and add allowCleartextPasswords=true to the DSN")
 	case errors.Is(err, driver.ErrUnknownPlugin) || errors.Is(err, driver.ErrOldPassword) || errors.Is(err, driver.ErrNativePassword):
 		return source.Errorf(source.Denied, "the account's authentication plugin is not supported, or is turned off in the DSN")
 	}
@@ -87,7 +92,8 @@ func explainStatement(err error, timeout time.Duration, quotable bool) error {
 	reply, ok := errors.AsType[*driver.MySQLError](err)
 	switch {
 	case !ok:
-		return source.Temporaryf(source.Unreachable, "lost the connection to MySQL, or it stopped answering: check the server and the network")
+		return source.Temporaryf(source.Unreachable,
+			"lost the connection to MySQL, or it stopped answering: check the server and the network")
 	case slices.Contains(passing, reply.Number):
 		return source.Temporaryf(source.Unreachable, "MySQL broke off the query (error %d): see its log", reply.Number)
 	case slices.Contains(timedOut, reply.Number):

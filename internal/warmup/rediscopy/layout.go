@@ -14,7 +14,8 @@ import (
 )
 
 var errMoved = source.Errorf(source.Changed,
-	"the copy cannot go on where it stopped: the source Redis has restarted, failed over or moved slots, or denies INFO, which would show that")
+	"the copy cannot go on where it stopped: the source Redis has restarted, failed over or moved slots, "+
+		"or denies INFO, which would show that")
 
 // layout is the servers that hold the keys.
 type layout struct {

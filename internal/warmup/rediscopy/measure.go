@@ -22,7 +22,8 @@ const (
 )
 
 var lengthCommands = map[source.Type]string{
-	source.String: "strlen", source.Hash: "hlen", source.List: "llen", source.Set: "scard", source.SortedSet: "zcard", source.Stream: "xlen",
+	source.String: "strlen", source.Hash: "hlen", source.List: "llen",
+	source.Set: "scard", source.SortedSet: "zcard", source.Stream: "xlen",
 }
 
 // key is a key on its way to a page.
@@ -99,7 +100,7 @@ func (r *reader) types(ctx context.Context, keys []key, page *source.Page) ([]ke
 		case k.kind == "none":
 			page.SkipRow()
 		case lengthCommands[k.kind] == "":
-			page.FailRow(fmt.Sprintf("the key is of type %q, and only strings, hashes, lists, sets, sorted sets and streams are copied", k.kind))
+			page.FailRow(fmt.Sprintf("the key is of type %q, and only the core types of Redis are copied", k.kind))
 		default:
 			kept = append(kept, k)
 		}

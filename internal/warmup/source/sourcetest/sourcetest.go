@@ -41,7 +41,7 @@ func Read(ctx context.Context, from source.Source, cursor []byte, pageRows int, 
 			return pass, err
 		}
 		if pass.add(&page); err != nil {
-			return pass, nil //nolint:nilerr // io.EOF is success
+			return pass, nil
 		}
 		for _, f := range afterPage {
 			f(pass)
@@ -78,11 +78,11 @@ func Format(row source.Row) string {
 }
 
 // WantError checks that err is a [source.Error] with this reason whose message holds the words, and returns it.
-func WantError(t testing.TB, err error, reason, words string) *source.Error {
+func WantError(t testing.TB, err error, reason, words string) source.Error {
 	t.Helper()
 	fault, ok := errors.AsType[*source.Error](err)
 	if !ok || fault.Reason != reason || !strings.Contains(fault.Message, words) {
 		t.Fatalf("got the error %#v, want %s with %q", err, reason, words)
 	}
-	return fault
+	return *fault
 }
