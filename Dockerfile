@@ -5,7 +5,9 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -ldflags='-s -w' -o /snowfence ./cmd/snowfence
+ARG VERSION
+RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -o /snowfence \
+    -ldflags="-s -w -X github.com/snowfence/snowfence/internal/cli/version.release=$VERSION" ./cmd/snowfence
 
 FROM gcr.io/distroless/static:nonroot
 COPY --from=builder /snowfence /snowfence

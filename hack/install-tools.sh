@@ -21,7 +21,7 @@ describe() {
     helm) packages="kubernetes-helm=4.2.0" programs="helm" ;;
     golangci-lint) packages="golangci-lint=2.12.2" programs="golangci-lint" ;;
     node) packages="nodejs=26.10.0" programs="node npm" ;;
-    prometheus) packages="prometheus=2.34.0" programs="promtool" ;;
+    prometheus) packages="prometheus=2.34.0" programs="prometheus" ;;
     goreleaser) packages="goreleaser=2.11.2" programs="goreleaser" ;;
     actionlint) packages="actionlint=1.7.12" programs="actionlint" ;;
     *) echo "install-tools: unknown tool '$1'" >&2 && exit 2 ;;
