@@ -30,7 +30,10 @@ type bench struct {
 func main() {
 	b := &bench{Scope: &testserver.Scope{}, table: tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)}
 	parts := map[string]func(){"speed": b.speed, "cliffs": b.cliffs, "calm": b.calm}
-	if len(os.Args) < 2 || parts[os.Args[1]] == nil {
+	if len(os.Args) < 2 {
+		os.Args = append(os.Args, "speed") // 'make bench' gives no argument
+	}
+	if parts[os.Args[1]] == nil {
 		b.Fatalf("usage: expiry speed|cliffs|calm [flags]")
 	}
 	flags := flag.NewFlagSet(os.Args[1], flag.ExitOnError)
