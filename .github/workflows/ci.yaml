@@ -1,0 +1,56 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_call:
+
+permissions:
+  contents: read
+
+jobs:
+  check:
+    name: make ${{ matrix.targets }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    strategy:
+      fail-fast: false
+      matrix:
+        targets:
+          - verify vet lint lint-release
+          - test TAGS=distro
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-go@v6
+        with:
+          go-version-file: go.mod
+      - uses: mamba-org/setup-micromamba@v2
+      - name: Install what the tag "distro" needs
+        if: contains(matrix.targets, 'distro')
+        run: sudo apt-get update && sudo apt-get install --yes --no-install-recommends mariadb-server pgbouncer prometheus
+      - run: make ${{ matrix.targets }}
+
+  e2e:
+    name: make test-e2e
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    env:
+      IMG: snowfence:ci
+      SHOP_IMG: shop:ci
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-go@v6
+        with:
+          go-version-file: go.mod
+      - uses: mamba-org/setup-micromamba@v2
+      - uses: helm/kind-action@v1
+        with:
+          cluster_name: kind
+      - run: make docker-build docker-build-shop
+      - run: kind load docker-image "$IMG" "$SHOP_IMG"
+      - run: make test-e2e

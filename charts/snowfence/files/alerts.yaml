@@ -1,0 +1,71 @@
+# Each expression drops the operator's pod from the labels, so that a change of leader does not restart an alert's wait.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: snowfence
+spec:
+  groups:
+    - name: snowfence
+      rules:
+        - alert: SnowfenceCliffAhead
+          expr: (max by (namespace, name) (snowfence_policy_next_cliff_timestamp_seconds) - time()) > -60 < 1800
+          for: 2m
+          labels:
+            severity: warning
+          annotations:
+            summary: "Many keys of TTLPolicy {{ $labels.namespace }}/{{ $labels.name }} go stale together within half an hour."
+            runbook_url: https://github.com/snowfence/snowfence/blob/main/docs/monitoring.md#snowfencecliffahead
+        - alert: SnowfenceCacheCold
+          expr: max by (namespace, name) (snowfence_warmup_cold) == 1
+          for: 5m
+          labels:
+            severity: critical
+          annotations:
+            summary: "Redis has lost the data of CacheWarmup {{ $labels.namespace }}/{{ $labels.name }}, and it has not been refilled."
+            runbook_url: https://github.com/snowfence/snowfence/blob/main/docs/monitoring.md#snowfencecachecold
+        - alert: SnowfenceWarmupFailing
+          expr: |
+            (
+              max by (namespace, name) (snowfence_warmup_consecutive_failures) > 0
+              or max by (namespace, name) (snowfence_condition{kind="CacheWarmup", type="Stalled"})
+            ) unless max by (namespace, name) (snowfence_warmup_suspended) == 1
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: "CacheWarmup {{ $labels.namespace }}/{{ $labels.name }} is failing or cannot start."
+            runbook_url: https://github.com/snowfence/snowfence/blob/main/docs/monitoring.md#snowfencewarmupfailing
+        - alert: SnowfenceNoFailover
+          expr: max by (namespace, name) (snowfence_target_findings{code=~"NoReplica|NoPromotableReplica|NoQuorum|NoMajority"})
+          for: 10m
+          labels:
+            severity: warning
+          annotations:
+            summary: "RedisTarget {{ $labels.namespace }}/{{ $labels.name }} could not fail over if it lost a master."
+            runbook_url: https://github.com/snowfence/snowfence/blob/main/docs/monitoring.md#snowfencenofailover
+        - alert: SnowfenceRedisNotReady
+          expr: max by (namespace, name) (snowfence_condition{kind="RedisTarget", type="Ready", status="False"})
+          for: 2m
+          labels:
+            severity: critical
+          annotations:
+            summary: "RedisTarget {{ $labels.namespace }}/{{ $labels.name }} is not ready, so its cache is neither watched nor refilled."
+            runbook_url: https://github.com/snowfence/snowfence/blob/main/docs/monitoring.md#snowfenceredisnotready
+        - alert: SnowfenceCallersShed
+          expr: |
+            sum by (namespace, policy) (rate(snowfence_cache_requests_total{outcome=~"fallback|overloaded"}[5m]))
+              / sum by (namespace, policy) (rate(snowfence_cache_requests_total[5m])) > 0.01
+          for: 2m
+          labels:
+            severity: critical
+          annotations:
+            summary: "{{ $value | humanizePercentage }} of reads under policy {{ $labels.namespace }}/{{ $labels.policy }} are shed to protect the database."
+            runbook_url: https://github.com/snowfence/snowfence/blob/main/docs/monitoring.md#snowfencecallersshed
+        - alert: SnowfenceOperatorDown
+          expr: absent(snowfence_leader)
+          for: 5m
+          labels:
+            severity: critical
+          annotations:
+            summary: "No Snowfence operator is leading, or none can be scraped. New pods with a readiness gate stay out of service."
+            runbook_url: https://github.com/snowfence/snowfence/blob/main/docs/monitoring.md#snowfenceoperatordown

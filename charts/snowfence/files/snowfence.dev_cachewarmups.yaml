@@ -1,0 +1,1026 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: cachewarmups.snowfence.dev
+spec:
+  group: snowfence.dev
+  names:
+    categories:
+    - snowfence
+    kind: CacheWarmup
+    listKind: CacheWarmupList
+    plural: cachewarmups
+    singular: cachewarmup
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.targetRef.name
+      name: Target
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].reason
+      name: State
+      type: string
+    - jsonPath: .status.lastRun.written
+      name: Written
+      type: integer
+    - jsonPath: .status.lastRun.skipped
+      name: Skipped
+      type: integer
+    - jsonPath: .status.lastRun.failed
+      name: Failed
+      type: integer
+    - jsonPath: .status.lastRun.startTime
+      name: Last run
+      type: date
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.nextRunTime
+      name: Next run
+      priority: 1
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: CacheWarmup says what to load into Redis, and when. Each run
+          is a Job.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What to load, and when.
+            properties:
+              gate:
+                default: {}
+                description: How pods with the readiness gate warm.snowfence.dev/NAME
+                  are let in.
+                properties:
+                  releaseInterval:
+                    description: The pause between letting in one pod that was held
+                      and the next.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 500ms, 90s or 1h30m, of
+                        ten years at most; there is no unit for days, so write 1d
+                        as 24h
+                      rule: self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$')
+                        && duration(self) <= duration('87600h')
+                  timeout:
+                    default: 2m
+                    description: The longest that a pod is held, counted from its
+                      creation.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 500ms, 90s or 1h30m, of
+                        ten years at most; there is no unit for days, so write 1d
+                        as 24h
+                      rule: self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$')
+                        && duration(self) <= duration('87600h')
+                type: object
+              job:
+                description: Tunes the Job of each run.
+                properties:
+                  affinity:
+                    description: The pod's affinity, as in a pod's spec. It is checked
+                      when the Job is created.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  deadline:
+                    description: The longest that a run may take. Absent means no
+                      limit, but a pod that cannot start fails its run after ten minutes.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be 1s or more
+                      rule: '!self.matches(''^([0-9.]+(ms|s|m|h))+$'') || duration(self)
+                        >= duration(''1s'')'
+                    - message: must be a duration such as 500ms, 90s or 1h30m, of
+                        ten years at most; there is no unit for days, so write 1d
+                        as 24h
+                      rule: self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$')
+                        && duration(self) <= duration('87600h')
+                  imagePullSecrets:
+                    description: 'Secrets for pulling the operator''s image. Each
+                      must carry the label snowfence.dev/allow: "true".'
+                    items:
+                      description: Reference names an object in the same namespace.
+                      properties:
+                        name:
+                          description: The object's name.
+                          maxLength: 253
+                          type: string
+                          x-kubernetes-validations:
+                          - message: 'must be the name of an object in this namespace:
+                              lower-case letters, digits, ''-'' and ''.'''
+                            rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                      required:
+                      - name
+                      type: object
+                    maxItems: 8
+                    type: array
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: The node labels that the pod needs.
+                    type: object
+                  podAnnotations:
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the pod.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: annotations under snowfence.dev/ are the operator's
+                        own
+                      rule: self.all(key, !key.startsWith('snowfence.dev/'))
+                  podLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels for the pod, such as those that a NetworkPolicy
+                      selects.
+                    maxProperties: 32
+                    type: object
+                    x-kubernetes-validations:
+                    - message: labels under snowfence.dev/ are the operator's own
+                      rule: self.all(key, !key.startsWith('snowfence.dev/'))
+                  resources:
+                    description: The worker's requests and limits. If absent, it requests
+                      100m of CPU and 96Mi of memory, and may use 256Mi.
+                    properties:
+                      limits:
+                        description: What the worker may use at most.
+                        properties:
+                          cpu:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: Cores, such as 1 or 250m.
+                            x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: must be a number of cores, such as 1 or 250m
+                              rule: 'type(self) == int ? self >= 0 && self < 1000000
+                                : self.matches(''^[0-9]{1,6}([.][0-9]{1,3})?m?$'')'
+                          memory:
+                            description: Bytes, such as 256Mi.
+                            maxLength: 16
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a size with a unit, such as 256Mi or
+                                1G
+                              rule: self.matches('^[0-9]{1,9}([.][0-9]{1,3})?(k|M|G|Ki|Mi|Gi)$')
+                        type: object
+                      requests:
+                        description: What the scheduler sets aside.
+                        properties:
+                          cpu:
+                            anyOf:
+                            - type: integer
+                            - type: string
+                            description: Cores, such as 1 or 250m.
+                            x-kubernetes-int-or-string: true
+                            x-kubernetes-validations:
+                            - message: must be a number of cores, such as 1 or 250m
+                              rule: 'type(self) == int ? self >= 0 && self < 1000000
+                                : self.matches(''^[0-9]{1,6}([.][0-9]{1,3})?m?$'')'
+                          memory:
+                            description: Bytes, such as 256Mi.
+                            maxLength: 16
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a size with a unit, such as 256Mi or
+                                1G
+                              rule: self.matches('^[0-9]{1,9}([.][0-9]{1,3})?(k|M|G|Ki|Mi|Gi)$')
+                        type: object
+                    type: object
+                  serviceAccountName:
+                    description: 'The pod''s service account, which must carry the
+                      label snowfence.dev/allow: "true". The pod gets no API token.'
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be the name of an object in this namespace: lower-case
+                        letters, digits, ''-'' and ''.'''
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  tolerations:
+                    description: The pod's tolerations.
+                    items:
+                      description: |-
+                        The pod this Toleration is attached to tolerates any taint that matches
+                        the triple <key,value,effect> using the matching operator <operator>.
+                      properties:
+                        effect:
+                          description: |-
+                            Effect indicates the taint effect to match. Empty means match all taint effects.
+                            When specified, allowed values are NoSchedule, PreferNoSchedule and NoExecute.
+                          type: string
+                        key:
+                          description: |-
+                            Key is the taint key that the toleration applies to. Empty means match all taint keys.
+                            If the key is empty, operator must be Exists; this combination means to match all values and all keys.
+                          type: string
+                        operator:
+                          description: |-
+                            Operator represents a key's relationship to the value.
+                            Valid operators are Exists, Equal, Lt, and Gt. Defaults to Equal.
+                            Exists is equivalent to wildcard for value, so that a pod can
+                            tolerate all taints of a particular category.
+                            Lt and Gt perform numeric comparisons (requires feature gate TaintTolerationComparisonOperators).
+                          type: string
+                        tolerationSeconds:
+                          description: |-
+                            TolerationSeconds represents the period of time the toleration (which must be
+                            of effect NoExecute, otherwise this field is ignored) tolerates the taint. By default,
+                            it is not set, which means tolerate the taint forever (do not evict). Zero and
+                            negative values will be treated as 0 (evict immediately) by the system.
+                          format: int64
+                          type: integer
+                        value:
+                          description: |-
+                            Value is the taint value the toleration matches to.
+                            If the operator is Exists, the value should be empty, otherwise just a regular string.
+                          type: string
+                      type: object
+                    type: array
+                type: object
+              key:
+                description: The key of each row, with $(column) for a column's value,
+                  as in product:$(id). Braces stay free for hash tags.
+                maxLength: 512
+                type: string
+                x-kubernetes-validations:
+                - message: must name a column as $(column), as in product:$(id); otherwise
+                    every row gets the same key
+                  rule: self.matches('[$][(][^)]+[)]')
+              limits:
+                default: {}
+                description: What a run may do, and what makes it fail.
+                properties:
+                  maxFailedRows:
+                    description: A run fails when more rows than this could not be
+                      stored.
+                    format: int64
+                    maximum: 1000000000000
+                    minimum: 0
+                    type: integer
+                  maxMemoryPercent:
+                    default: 90
+                    description: A run stops before Redis (under noeviction) or the
+                      run's own data (under eviction) passes this share of maxmemory.
+                    format: int32
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  maxRows:
+                    description: A run ends, as a success, after this many rows. Absent
+                      means no limit.
+                    format: int64
+                    maximum: 1000000000000
+                    minimum: 1
+                    type: integer
+                  maxRowsPerSecond:
+                    default: 20000
+                    description: The pace of a run. Set it high to go flat out.
+                    format: int32
+                    maximum: 1000000000
+                    minimum: 1
+                    type: integer
+                  minRows:
+                    default: 1
+                    description: A run that reads fewer rows fails, so that an empty
+                      source does not pass for a warm cache.
+                    format: int64
+                    maximum: 1000000000000
+                    minimum: 0
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: minRows must not be more than maxRows
+                  rule: '!has(self.maxRows) || self.minRows <= self.maxRows'
+              policyRef:
+                description: The TTLPolicy that gives each key its TTL. Every key
+                  must start with its keyPrefix.
+                properties:
+                  name:
+                    description: The object's name.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be the name of an object in this namespace: lower-case
+                        letters, digits, ''-'' and ''.'''
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                required:
+                - name
+                type: object
+              priority:
+                description: A higher priority goes first when the target's maxConcurrentWarmups
+                  are taken.
+                format: int32
+                maximum: 1000000
+                minimum: -1000000
+                type: integer
+              source:
+                description: 'Where to read from: exactly one of its fields.'
+                properties:
+                  file:
+                    description: The rows of a CSV, JSON or JSON Lines file, which
+                      may be gzipped.
+                    properties:
+                      configMapRef:
+                        description: The ConfigMap key that holds the file.
+                        properties:
+                          key:
+                            description: The key within its data.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'must be a key of the object''s data: letters,
+                                digits, ''-'', ''_'' and ''.'''
+                              rule: self.matches('^[-._a-zA-Z0-9]+$') && self != '.'
+                                && !self.startsWith('..')
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'must be the name of an object in this namespace:
+                                lower-case letters, digits, ''-'' and ''.'''
+                              rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                      format:
+                        description: CSV, JSON (an array of objects) or JSONLines.
+                          By default the name's ending decides.
+                        enum:
+                        - CSV
+                        - JSON
+                        - JSONLines
+                        type: string
+                      headersSecretRef:
+                        description: |-
+                          A Secret whose keys and values are sent as HTTP headers, such as Authorization.
+                          It must carry the label snowfence.dev/allow: "true".
+                        properties:
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'must be the name of an object in this namespace:
+                                lower-case letters, digits, ''-'' and ''.'''
+                              rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                        required:
+                        - name
+                        type: object
+                      url:
+                        description: An http or https URL.
+                        maxLength: 4096
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be an http:// or https:// URL with no user
+                            or password; put credentials in headersSecretRef
+                          rule: self.matches('^https?://[^/?#@ ]+([/?#].*)?$')
+                      volumeRef:
+                        description: A file on a volume, which is mounted read-only.
+                        properties:
+                          claimName:
+                            description: 'The claim, which must carry the label snowfence.dev/allow:
+                              "true".'
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'must be the name of an object in this namespace:
+                                lower-case letters, digits, ''-'' and ''.'''
+                              rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                          path:
+                            description: The file's path from the top of the volume.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a path inside the volume, with no leading
+                                / and no ..
+                              rule: '!self.matches(''^/|(^|/)[.][.](/|$)'')'
+                        required:
+                        - claimName
+                        - path
+                        type: object
+                    type: object
+                    x-kubernetes-validations:
+                    - message: headersSecretRef needs url
+                      rule: has(self.url) || !has(self.headersSecretRef)
+                    - message: exactly one of the fields in [url configMapRef volumeRef]
+                        must be set
+                      rule: (has(self.url)?1:0)+(has(self.configMapRef)?1:0)+(has(self.volumeRef)?1:0)
+                        == 1
+                  mysql:
+                    description: The rows of a MySQL or MariaDB query.
+                    properties:
+                      descending:
+                        description: 'Reads the highest pageBy values first. With
+                          pageBy: [sales, id], the hottest rows come first.'
+                        type: boolean
+                      dsnSecretRef:
+                        description: The Secret key that holds the connection string,
+                          as a URL or in the driver's own form.
+                        properties:
+                          key:
+                            description: The key within its data.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'must be a key of the object''s data: letters,
+                                digits, ''-'', ''_'' and ''.'''
+                              rule: self.matches('^[-._a-zA-Z0-9]+$') && self != '.'
+                                && !self.startsWith('..')
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'must be the name of an object in this namespace:
+                                lower-case letters, digits, ''-'' and ''.'''
+                              rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                      host:
+                        description: A host, or host:port, that replaces the connection
+                          string's, to read from a replica.
+                        maxLength: 260
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a host or host:port
+                          rule: self.matches('^([-_.a-zA-Z0-9]+|[[][0-9a-fA-F:.]+[]])(:[0-9]{1,5})?$')
+                      pageBy:
+                        description: |-
+                          Result columns to page by; together they should be unique and indexed. Without them the query is one long
+                          read in its own order, which cannot be resumed.
+                        items:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        maxItems: 8
+                        minItems: 1
+                        type: array
+                        x-kubernetes-validations:
+                        - message: must not name a column twice
+                          rule: self.all(a, self.exists_one(b, a == b))
+                      query:
+                        description: One SELECT statement.
+                        maxLength: 32768
+                        minLength: 1
+                        type: string
+                      tls:
+                        description: Requires TLS with a verified certificate, whatever
+                          the connection string says.
+                        properties:
+                          secretRef:
+                            description: |-
+                              A Secret with ca.crt, the CA to trust, and optionally tls.crt and tls.key, a client certificate.
+                              It must carry the label snowfence.dev/allow: "true".
+                            properties:
+                              name:
+                                description: The object's name.
+                                maxLength: 253
+                                type: string
+                                x-kubernetes-validations:
+                                - message: 'must be the name of an object in this
+                                    namespace: lower-case letters, digits, ''-'' and
+                                    ''.'''
+                                  rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                            required:
+                            - name
+                            type: object
+                          serverName:
+                            description: The name that the server's certificate must
+                              carry, if that is not the host dialled.
+                            maxLength: 253
+                            type: string
+                        type: object
+                    required:
+                    - dsnSecretRef
+                    - query
+                    type: object
+                    x-kubernetes-validations:
+                    - message: descending needs pageBy; without it, put ORDER BY in
+                        the query
+                      rule: '!has(self.descending) || !self.descending || has(self.pageBy)'
+                  postgres:
+                    description: The rows of a PostgreSQL query.
+                    properties:
+                      descending:
+                        description: 'Reads the highest pageBy values first. With
+                          pageBy: [sales, id], the hottest rows come first.'
+                        type: boolean
+                      dsnSecretRef:
+                        description: The Secret key that holds the connection string,
+                          as a URL or in the driver's own form.
+                        properties:
+                          key:
+                            description: The key within its data.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'must be a key of the object''s data: letters,
+                                digits, ''-'', ''_'' and ''.'''
+                              rule: self.matches('^[-._a-zA-Z0-9]+$') && self != '.'
+                                && !self.startsWith('..')
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'must be the name of an object in this namespace:
+                                lower-case letters, digits, ''-'' and ''.'''
+                              rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                      host:
+                        description: A host, or host:port, that replaces the connection
+                          string's, to read from a replica.
+                        maxLength: 260
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a host or host:port
+                          rule: self.matches('^([-_.a-zA-Z0-9]+|[[][0-9a-fA-F:.]+[]])(:[0-9]{1,5})?$')
+                      pageBy:
+                        description: |-
+                          Result columns to page by; together they should be unique and indexed. Without them the query is one long
+                          read in its own order, which cannot be resumed.
+                        items:
+                          maxLength: 256
+                          minLength: 1
+                          type: string
+                        maxItems: 8
+                        minItems: 1
+                        type: array
+                        x-kubernetes-validations:
+                        - message: must not name a column twice
+                          rule: self.all(a, self.exists_one(b, a == b))
+                      query:
+                        description: One SELECT statement.
+                        maxLength: 32768
+                        minLength: 1
+                        type: string
+                      tls:
+                        description: Requires TLS with a verified certificate, whatever
+                          the connection string says.
+                        properties:
+                          secretRef:
+                            description: |-
+                              A Secret with ca.crt, the CA to trust, and optionally tls.crt and tls.key, a client certificate.
+                              It must carry the label snowfence.dev/allow: "true".
+                            properties:
+                              name:
+                                description: The object's name.
+                                maxLength: 253
+                                type: string
+                                x-kubernetes-validations:
+                                - message: 'must be the name of an object in this
+                                    namespace: lower-case letters, digits, ''-'' and
+                                    ''.'''
+                                  rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                            required:
+                            - name
+                            type: object
+                          serverName:
+                            description: The name that the server's certificate must
+                              carry, if that is not the host dialled.
+                            maxLength: 253
+                            type: string
+                        type: object
+                    required:
+                    - dsnSecretRef
+                    - query
+                    type: object
+                    x-kubernetes-validations:
+                    - message: descending needs pageBy; without it, put ORDER BY in
+                        the query
+                      rule: '!has(self.descending) || !self.descending || has(self.pageBy)'
+                  redis:
+                    description: The policy's keys in another Redis. It takes no key
+                      or value.
+                    properties:
+                      targetRef:
+                        description: The RedisTarget to copy from.
+                        properties:
+                          name:
+                            description: The object's name.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: 'must be the name of an object in this namespace:
+                                lower-case letters, digits, ''-'' and ''.'''
+                              rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - targetRef
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: exactly one of the fields in [postgres mysql file redis]
+                    must be set
+                  rule: (has(self.postgres)?1:0)+(has(self.mysql)?1:0)+(has(self.file)?1:0)+(has(self.redis)?1:0)
+                    == 1
+              suspend:
+                description: Starts no run, and stops one that is loading.
+                type: boolean
+              targetRef:
+                description: The RedisTarget to load into.
+                properties:
+                  name:
+                    description: The object's name.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be the name of an object in this namespace: lower-case
+                        letters, digits, ''-'' and ''.'''
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                required:
+                - name
+                type: object
+              triggers:
+                default: {}
+                description: What starts a run, besides a new value of the annotation
+                  snowfence.dev/run.
+                properties:
+                  cooldown:
+                    default: 1m
+                    description: The least time from the end of one run to a refill
+                      or a retry. It doubles with each further failure, up to an hour.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 500ms, 90s or 1h30m, of
+                        ten years at most; there is no unit for days, so write 1d
+                        as 24h
+                      rule: self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$')
+                        && duration(self) <= duration('87600h')
+                  onChange:
+                    default: true
+                    description: Runs on creation, and when the target, source, key
+                      or value changes.
+                    type: boolean
+                  onCold:
+                    default: true
+                    description: Runs when Redis has lost its data.
+                    type: boolean
+                  schedule:
+                    description: A five-field cron schedule, such as "*/30 * * * *".
+                      After downtime, at most one missed run is made up.
+                    maxLength: 256
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must have five fields: minute, hour, day of month,
+                        month and day of week, as in */30 * * * *'
+                      rule: self.matches('^ *[-0-9*/,]+( +[-0-9*/,?]+){2}( +[-0-9A-Za-z*/,?]+){2}
+                        *$')
+                    - message: names a date that never comes
+                      rule: '!self.matches(''(?i)^ *[^ ]+ +[^ ]+ +(3[01]([-,]31)?
+                        +(0?2|feb)|31 +(0?[2469]|11|feb|apr|jun|sep|nov)(,(0?[2469]|11|feb|apr|jun|sep|nov))*)
+                        +[*?] *$'')'
+                  timeZone:
+                    description: The IANA time zone of the schedule, such as Europe/Berlin.
+                      The default is UTC.
+                    maxLength: 64
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: timeZone needs a schedule
+                  rule: has(self.schedule) || !has(self.timeZone)
+              value:
+                description: What to store for each row.
+                properties:
+                  column:
+                    description: The column to store, for format Column.
+                    maxLength: 256
+                    minLength: 1
+                    type: string
+                  format:
+                    description: JSON stores the row as an object, Hash as a Redis
+                      hash, and Column stores one column's raw bytes.
+                    enum:
+                    - JSON
+                    - Hash
+                    - Column
+                    type: string
+                required:
+                - format
+                type: object
+                x-kubernetes-validations:
+                - message: format Column needs column, and no other format takes it
+                  rule: (self.format == 'Column') == has(self.column)
+              writeMode:
+                description: |-
+                  IfAbsent, the default, keeps the keys that exist; Overwrite replaces them. It must be stated with a schedule.
+                  A refill of a cold cache is always IfAbsent.
+                enum:
+                - IfAbsent
+                - Overwrite
+                type: string
+            required:
+            - policyRef
+            - source
+            - targetRef
+            type: object
+            x-kubernetes-validations:
+            - message: 'rows need a key and a value, such as key: product:$(id) and
+                value: {format: JSON}'
+              rule: has(self.source.redis) || has(self.key) && has(self.value)
+            - message: a redis source copies keys as they are, and takes no key or
+                value
+              rule: '!has(self.source.redis) || !has(self.key) && !has(self.value)'
+            - message: source.redis.targetRef must differ from targetRef
+              rule: '!has(self.source.redis) || self.source.redis.targetRef.name !=
+                self.targetRef.name'
+            - message: 'a schedule needs writeMode: Overwrite to refresh values and
+                TTLs, or IfAbsent to fill only the gaps'
+              rule: '!has(self.triggers.schedule) || has(self.writeMode)'
+          status:
+            default:
+              observedGeneration: -1
+            description: What has been loaded, and how the last run went.
+            properties:
+              conditions:
+                description: |-
+                  Ready and the kind's own conditions. Reconciling is present while the operator is working or waiting,
+                  and Stalled while a fault needs a person.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              failures:
+                description: How many runs have failed in a row.
+                format: int32
+                type: integer
+              lastRun:
+                description: The run in progress, or else the last one.
+                properties:
+                  endTime:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                  error:
+                    description: The cause and the fix if it did not succeed, or else
+                      the first few failed rows.
+                    type: string
+                  expiresFrom:
+                    description: When the first of its keys expires.
+                    format: date-time
+                    type: string
+                  expiresUntil:
+                    description: When the last of its keys expires.
+                    format: date-time
+                    type: string
+                  failed:
+                    description: Rows that could not be stored.
+                    format: int64
+                    type: integer
+                  generation:
+                    description: The generation of the spec that it started from.
+                    format: int64
+                    type: integer
+                  job:
+                    description: The Job's name.
+                    type: string
+                  launched:
+                    description: Whether the Job has been created. From then on it
+                      is never created again.
+                    type: boolean
+                  number:
+                    description: Counts this warm-up's runs from 1.
+                    format: int64
+                    type: integer
+                  outcome:
+                    description: How it ended; absent while it runs.
+                    enum:
+                    - Succeeded
+                    - Failed
+                    - Stopped
+                    type: string
+                  read:
+                    description: Rows read from the source.
+                    format: int64
+                    type: integer
+                  reason:
+                    description: The kind of cause, if it did not succeed.
+                    type: string
+                  request:
+                    description: The last value of the annotation snowfence.dev/run
+                      that this or an earlier run has served.
+                    type: string
+                  revision:
+                    description: A digest of the target, source, key and value that
+                      it loads.
+                    type: string
+                  skipped:
+                    description: Rows left out because the key existed, or a client
+                      had just changed it.
+                    format: int64
+                    type: integer
+                  startTime:
+                    description: When it started.
+                    format: date-time
+                    type: string
+                  target:
+                    description: The RedisTarget that it loads into.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be the name of an object in this namespace: lower-case
+                        letters, digits, ''-'' and ''.'''
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                  trigger:
+                    description: What started it.
+                    enum:
+                    - Change
+                    - Cold
+                    - Schedule
+                    - Manual
+                    type: string
+                  written:
+                    description: Rows stored in Redis.
+                    format: int64
+                    type: integer
+                required:
+                - failed
+                - generation
+                - job
+                - number
+                - read
+                - revision
+                - skipped
+                - startTime
+                - target
+                - trigger
+                - written
+                type: object
+              loaded:
+                description: What the last successful run left in Redis.
+                properties:
+                  expiresUntil:
+                    description: When the last of its keys expires.
+                    format: date-time
+                    type: string
+                  lostAt:
+                    description: When Redis was seen to have lost its data.
+                    format: date-time
+                    type: string
+                  revision:
+                    description: That run's revision; empty once a run of another
+                      revision has started.
+                    type: string
+                  run:
+                    description: That run's number.
+                    format: int64
+                    type: integer
+                  shards:
+                    description: The last healthy reading of each shard, by which
+                      a loss is recognised even after an operator restart.
+                    items:
+                      type: string
+                    type: array
+                  target:
+                    description: The RedisTarget that it loaded into.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be the name of an object in this namespace: lower-case
+                        letters, digits, ''-'' and ''.'''
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                required:
+                - revision
+                - run
+                - target
+                type: object
+              nextRunTime:
+                description: When the next scheduled run, deferred refill or retry
+                  is due.
+                format: date-time
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              queuedSince:
+                description: Since when a run has been waiting for one of the target's
+                  slots.
+                format: date-time
+                type: string
+              schedule:
+                description: The schedule in force, and the time from which its next
+                  slot counts.
+                properties:
+                  since:
+                    description: The next run is due at the first slot after this
+                      time.
+                    format: date-time
+                    type: string
+                  spec:
+                    description: The schedule and its time zone. An edited schedule
+                      makes up no earlier slots.
+                    type: string
+                required:
+                - since
+                - spec
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: the name must have at most 63 characters, because it becomes a
+            label and a readiness gate
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,472 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: ttlpolicies.snowfence.dev
+spec:
+  group: snowfence.dev
+  names:
+    categories:
+    - snowfence
+    kind: TTLPolicy
+    listKind: TTLPolicyList
+    plural: ttlpolicies
+    singular: ttlpolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.keyPrefix
+      name: Prefix
+      type: string
+    - jsonPath: .spec.ttl
+      name: TTL
+      type: string
+    - jsonPath: .spec.jitter
+      name: Jitter
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Ready')].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=='Smooth')].status
+      name: Smooth
+      type: string
+    - jsonPath: .status.consumers
+      name: Consumers
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.conditions[?(@.type=='Ready')].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: TTLPolicy says how one family of keys expires and what a miss
+          may cost, and publishes that as a ConfigMap.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: How the keys expire, and what a miss may cost.
+            properties:
+              audit:
+                default: {}
+                description: How the keys in targetRef are checked for expiry cliffs.
+                properties:
+                  cliffThreshold:
+                    default: 1000
+                    description: Fewer expiries than this in one second are never
+                      a cliff.
+                    format: int32
+                    maximum: 1000000000
+                    minimum: 1
+                    type: integer
+                  exclude:
+                    description: Globs of keys to leave alone, such as locks. Keys
+                      under another policy's longer prefix are left alone too.
+                    items:
+                      maxLength: 256
+                      minLength: 1
+                      type: string
+                    maxItems: 64
+                    type: array
+                  interval:
+                    default: 5m
+                    description: How often the keys are examined.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be 1s or more
+                      rule: '!self.matches(''^([0-9.]+(ms|s|m|h))+$'') || duration(self)
+                        >= duration(''1s'')'
+                    - message: must be a duration such as 500ms, 90s or 1h30m, of
+                        ten years at most; there is no unit for days, so write 1d
+                        as 24h
+                      rule: self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$')
+                        && duration(self) <= duration('87600h')
+                  respread:
+                    default: Never
+                    description: |-
+                      What to do with the keys of a cliff: Never touches them, Extend makes each live less than jitter longer,
+                      and Shorten makes each expire less than jitter sooner.
+                    enum:
+                    - Never
+                    - Extend
+                    - Shorten
+                    type: string
+                type: object
+              configMapName:
+                description: The ConfigMap to publish; the default is the policy's
+                  name and -ttl. One that exists already is never taken over.
+                maxLength: 253
+                type: string
+                x-kubernetes-validations:
+                - message: 'must be the name of an object in this namespace: lower-case
+                    letters, digits, ''-'' and ''.'''
+                  rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+              jitter:
+                default: 15%
+                description: |-
+                  Added on top of ttl, so that a value is fresh for between ttl and ttl+jitter: a share of ttl such as 15%,
+                  or a duration.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a share of ttl such as 15%, or a duration such
+                    as 10m; there is no unit for days, so write 1d as 24h
+                  rule: self.matches('^[0-9]{1,3}([.][0-9]{1,3})?%$') || self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$')
+                    && duration(self) <= duration('87600h')
+              keyPrefix:
+                description: The literal text that every key of the family starts
+                  with. It is not a glob.
+                maxLength: 256
+                minLength: 1
+                type: string
+                x-kubernetes-validations:
+                - message: 'keys under snowfence: are Snowfence''s own; choose another
+                    prefix'
+                  rule: '!self.startsWith(''snowfence:'')'
+              local:
+                description: Turns on the Go client's in-process tier.
+                properties:
+                  maxEntries:
+                    default: 10000
+                    description: The most copies that each pod keeps.
+                    format: int32
+                    maximum: 100000000
+                    minimum: 1
+                    type: integer
+                  ttl:
+                    description: The longest that a local copy lives.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be 1ms or more
+                      rule: '!self.matches(''^([0-9.]+(ms|s|m|h))+$'') || duration(self)
+                        >= duration(''1ms'')'
+                    - message: must be a duration such as 500ms, 90s or 1h30m, of
+                        ten years at most; there is no unit for days, so write 1d
+                        as 24h
+                      rule: self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$')
+                        && duration(self) <= duration('87600h')
+                required:
+                - ttl
+                type: object
+              notFoundTTL:
+                default: 30s
+                description: How long the Go client remembers that a row does not
+                  exist. 0s remembers nothing.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 500ms, 90s or 1h30m, of ten
+                    years at most; there is no unit for days, so write 1d as 24h
+                  rule: self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$')
+                    && duration(self) <= duration('87600h')
+              origin:
+                default: {}
+                description: The Go client's budget at the database, for all consumer
+                  pods together.
+                properties:
+                  consumers:
+                    description: |-
+                      How many clients share the budget. If absent, the operator counts the pods that have the label
+                      snowfence.dev/role: consumer and use the ConfigMap.
+                    format: int32
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxConcurrent:
+                    default: 50
+                    description: The most loads in flight.
+                    format: int32
+                    maximum: 1000000
+                    minimum: 1
+                    type: integer
+                  maxPerSecond:
+                    description: The most loads started each second. Absent means
+                      no limit.
+                    format: int32
+                    maximum: 100000000
+                    minimum: 1
+                    type: integer
+                  maxWait:
+                    default: 1s
+                    description: How long a caller queues for the budget before it
+                      is shed.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 500ms, 90s or 1h30m, of
+                        ten years at most; there is no unit for days, so write 1d
+                        as 24h
+                      rule: self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$')
+                        && duration(self) <= duration('87600h')
+                  timeout:
+                    default: 5s
+                    description: The longest that one load may take.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be 1ms or more
+                      rule: '!self.matches(''^([0-9.]+(ms|s|m|h))+$'') || duration(self)
+                        >= duration(''1ms'')'
+                    - message: must be a duration such as 500ms, 90s or 1h30m, of
+                        ten years at most; there is no unit for days, so write 1d
+                        as 24h
+                      rule: self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$')
+                        && duration(self) <= duration('87600h')
+                type: object
+              staleFor:
+                description: |-
+                  How much longer a value is kept. The Go client serves it for this long while one caller refreshes it;
+                  other clients just see a longer TTL.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration such as 500ms, 90s or 1h30m, of ten
+                    years at most; there is no unit for days, so write 1d as 24h
+                  rule: self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$')
+                    && duration(self) <= duration('87600h')
+              targetRef:
+                description: The RedisTarget that holds the keys. Setting it turns
+                  the audit on.
+                properties:
+                  name:
+                    description: The object's name.
+                    maxLength: 253
+                    type: string
+                    x-kubernetes-validations:
+                    - message: 'must be the name of an object in this namespace: lower-case
+                        letters, digits, ''-'' and ''.'''
+                      rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                required:
+                - name
+                type: object
+              ttl:
+                description: The least time a value is fresh.
+                maxLength: 32
+                type: string
+                x-kubernetes-validations:
+                - message: must be 1s or more
+                  rule: '!self.matches(''^([0-9.]+(ms|s|m|h))+$'') || duration(self)
+                    >= duration(''1s'')'
+                - message: must be a duration such as 500ms, 90s or 1h30m, of ten
+                    years at most; there is no unit for days, so write 1d as 24h
+                  rule: self.matches('^([0-9]{1,9}([.][0-9]{1,3})?(ms|s|m|h))+$')
+                    && duration(self) <= duration('87600h')
+            required:
+            - keyPrefix
+            - ttl
+            type: object
+            x-kubernetes-validations:
+            - message: audit.respread needs targetRef, which turns the audit on
+              rule: has(self.targetRef) || self.audit.respread == 'Never'
+          status:
+            default:
+              observedGeneration: -1
+            description: What is published, and what the audit saw.
+            properties:
+              conditions:
+                description: |-
+                  Ready and the kind's own conditions. Reconciling is present while the operator is working or waiting,
+                  and Stalled while a fault needs a person.
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              configMapUID:
+                description: The UID of the ConfigMap, by which it is recognised even
+                  if its owner reference is edited away.
+                type: string
+              consumers:
+                description: The published number of clients that share the budget.
+                  It rises at once and falls after some stable minutes.
+                format: int32
+                type: integer
+              forecast:
+                description: The coming expiries, as the last audit saw them.
+                properties:
+                  cliff:
+                    description: Whether there is a cliff.
+                    type: boolean
+                  examined:
+                    description: About how many keys were looked at.
+                    format: int64
+                    type: integer
+                  jitterSeconds:
+                    description: The jitter that would flatten every cliff.
+                    format: int64
+                    type: integer
+                  keys:
+                    description: About how many keys the policy has.
+                    format: int64
+                    type: integer
+                  nextCliff:
+                    description: The cliff that comes first.
+                    properties:
+                      at:
+                        description: When its busiest second comes.
+                        format: date-time
+                        type: string
+                      keys:
+                        description: About how many keys go stale in it.
+                        format: int64
+                        type: integer
+                    required:
+                    - at
+                    - keys
+                    type: object
+                  outlook:
+                    description: The shape of the coming expiries, which snowfence
+                      status draws.
+                    properties:
+                      from:
+                        description: When the first step begins, which is when this
+                          forecast was made.
+                        format: date-time
+                        type: string
+                      peaks:
+                        description: About how many keys go stale in the busiest second
+                          of each step.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      stepSeconds:
+                        description: How long each step is.
+                        format: int64
+                        type: integer
+                    required:
+                    - from
+                    - peaks
+                    - stepSeconds
+                    type: object
+                  peakAt:
+                    description: When that second comes, if it is in a cliff.
+                    format: date-time
+                    type: string
+                  peakPerSecond:
+                    description: About how many keys go stale in the busiest second.
+                    format: int64
+                    type: integer
+                  withoutTTL:
+                    description: About how many of them never expire.
+                    format: int64
+                    type: integer
+                required:
+                - cliff
+                - examined
+                - keys
+                - peakPerSecond
+                - withoutTTL
+                type: object
+              lastRespread:
+                description: The last re-spread that moved any key.
+                properties:
+                  moved:
+                    description: How many keys it gave another expiry.
+                    format: int64
+                    type: integer
+                  time:
+                    description: When it ended.
+                    format: date-time
+                    type: string
+                required:
+                - moved
+                - time
+                type: object
+              observedGeneration:
+                description: The generation of the spec that this status describes.
+                format: int64
+                type: integer
+              revision:
+                description: The revision in the ConfigMap. It changes whenever a
+                  published value does.
+                type: string
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: the name must have at most 249 characters, to leave room for the
+            ConfigMap's -ttl
+          rule: size(self.metadata.name) <= 249
+    served: true
+    storage: true
+    subresources:
+      status: {}
