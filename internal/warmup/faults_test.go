@@ -80,7 +80,7 @@ func TestARunFailsWhenEveryPassIsSpoilt(t *testing.T) {
 }
 
 // The fault comes after the last row and does not wait, so the run ends while the failover is under way. The replica
-// lacks two keys, as one does that has fallen behind.
+// lacks a key, as one does that has fallen behind.
 func TestASentinelFailoverEndsWithEveryKey(t *testing.T) {
 	options := testserver.RedisOptions{Mode: redisconn.Sentinel, Replicas: 1, Config: []string{"replica-read-only no"}}
 	bothUsers(t, options, func(t *testing.T, cache *testserver.Redis) {
@@ -110,13 +110,15 @@ func TestAClusterFailoverInMidRunEndsWithEveryKey(t *testing.T) {
 	t.Parallel()
 	ctx, cache := t.Context(), testserver.StartRedis(t, testserver.RedisOptions{Mode: redisconn.Cluster, Replicas: 1})
 	spec := staged(t, cache, 400, func() {
-		// The replica stops following, so what the master alone holds is lost with it.
+		// The replica lacks a key, as one does that has fallen behind.
 		lost := 1
 		for sidekey.Slot(key(lost)) >= sidekey.Slots/3 {
 			lost++
 		}
-		cache.Masters[0].Client.Del(ctx, key(lost))
-		cache.Masters[0].Client.Wait(ctx, 1, 0)
+		master := cache.Masters[0].Client.Conn()
+		defer master.Close()
+		master.Del(ctx, key(lost))
+		master.Wait(ctx, 1, time.Minute)
 		cache.Masters[0].Kill()
 		cache.Replicas[0].Client.Do(ctx, "cluster", "failover", "takeover")
 	})
@@ -247,9 +249,7 @@ func TestABrokenReadGoesBackToTheLastCursor(t *testing.T) {
 func TestASourceThatNeverAnswersFailsTheRun(t *testing.T) {
 	t.Parallel()
 	cache := testserver.StartRedis(t, testserver.RedisOptions{})
-	result := warmup.Run(t.Context(), newSpec(cache, numbers{before: func(int, *source.Page) error {
-		return source.Temporaryf(source.Unreachable, "nobody is there")
-	}}))
+	result := warmup.Run(t.Context(), newSpec(cache, unreachable{}))
 	if result.Reason != source.Unreachable || result.Error != "nobody is there" {
 		t.Errorf("got %+v", result)
 	}

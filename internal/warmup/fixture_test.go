@@ -90,6 +90,13 @@ func (p onePage) Read(_ context.Context, page *source.Page) error {
 	return io.EOF
 }
 
+// unreachable is a source that cannot be opened.
+type unreachable struct{}
+
+func (unreachable) Open(context.Context, []byte) (source.Reader, error) {
+	return nil, source.Temporaryf(source.Unreachable, "nobody is there")
+}
+
 func newSpec(cache *testserver.Redis, from source.Source) warmup.Spec {
 	return warmup.Spec{
 		Redis: cache.Config, Policy: items, Source: from,

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"math"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"time"
@@ -21,9 +22,11 @@ const (
 	// pagesInFlight bounds memory: one being read, one being encoded, and one with each writer.
 	pagesInFlight = 2 + writers
 	maxPageRows   = 8192
+	// heavyPageBytes is the size, reached only with a very large row, from which one page in memory is enough.
+	heavyPageBytes = 3 * source.PageBytes
 	// pagesPerSecond keeps a paced run smooth.
 	pagesPerSecond = 10
-	// maxSetbacks is how often in a row the source is read again from one checkpoint. The pauses add up to a minute.
+	// maxSetbacks is how often the source is read again without getting further. The pauses add up to about a minute.
 	maxSetbacks = 10
 )
 
@@ -43,19 +46,19 @@ type sink func(ctx context.Context, jobs <-chan *job)
 // load reads the source from the checkpoint to its end, and goes back there after each setback.
 func (r *run) load(ctx context.Context, to sink) error {
 	defer every(ctx, saveInterval, func(ctx context.Context) { r.save(ctx, checkpointTTL) })()
-	for setbacks, start := 0, time.Now(); ; {
-		from := r.state.Checkpoint.Read
+	start, furthest := time.Now(), r.state.Checkpoint.Read
+	for setbacks := 1; ; setbacks++ {
 		err := r.attempt(ctx, to)
 		if err == nil {
 			return r.checkMinRows()
 		}
-		if setbacks++; r.state.Checkpoint.Read > from {
-			setbacks = 1
+		if r.state.Checkpoint.Read > furthest {
+			setbacks, furthest = 1, r.state.Checkpoint.Read
 		}
 		fault, _ := errors.AsType[*source.Error](err)
 		changed := fault != nil && fault.Reason == source.Changed
 		retry := changed || fault != nil && fault.Temporary || errors.Is(err, store.ErrTooOld)
-		unheardOf := r.state.Read == 0 && r.state.Repeated == period{} && time.Since(start) > firstContact
+		unheardOf := !r.opened && r.state.Read == 0 && time.Since(start) > firstContact
 		if !retry || setbacks > maxSetbacks || unheardOf || ctx.Err() != nil {
 			return err
 		}
@@ -124,12 +127,13 @@ func (r *run) attempt(ctx context.Context, to sink) error {
 }
 
 // read waits before each page instead of after it, so that rows are fresh when they are written.
-func (r *run) read(ctx context.Context, from checkpoint, free <-chan *job, out chan<- *job) error {
+func (r *run) read(ctx context.Context, from checkpoint, free chan *job, out chan<- *job) error {
 	reader, err := r.Source.Open(ctx, from.Cursor)
 	if err != nil {
 		return err
 	}
 	defer reader.Close()
+	r.opened = true
 	rate := r.Limits.MaxRowsPerSecond
 	left := r.Limits.MaxRows - from.Read
 	if r.Limits.MaxRows == 0 {
@@ -151,17 +155,38 @@ func (r *run) read(ctx context.Context, from checkpoint, free <-chan *job, out c
 		}
 		rows := len(j.page.Rows)
 		left, due = left-int64(rows), started.Add(time.Duration(rows)*time.Second/time.Duration(rate))
+		heavy := j.page.Size() > heavyPageBytes
 		if out <- j; err != nil {
 			break
+		}
+		if heavy {
+			shed(ctx, free)
 		}
 	}
 	return nil
 }
 
+// shed waits until every job is free, and drops their buffers.
+func shed(ctx context.Context, free chan *job) {
+	var held []*job
+	for len(held) < pagesInFlight && ctx.Err() == nil {
+		select {
+		case j := <-free:
+			held = append(held, j)
+		case <-ctx.Done():
+		}
+	}
+	for _, j := range held {
+		j.page, j.batch = source.Page{}, record.Batch{}
+		free <- j
+	}
+	debug.FreeOSMemory()
+}
+
 func (r *run) encode(row int64, in <-chan *job, out, inOrder chan<- *job) error {
 	r.encoder.Forget()
 	for j := range in {
-		if err := r.encoder.Encode(&j.batch, j.page.Rows, row); err != nil {
+		if err := r.encoder.Encode(&j.batch, &j.page, row); err != nil {
 			// The reader may be waiting for this job.
 			j.batch.Records = nil
 			j.done <- err

@@ -85,7 +85,8 @@ func Failure(err error) Result {
 	case errors.Is(err, witness.ErrLost):
 		reason, text = DataLost, "in each of three passes, "+text+"; run again when Redis is stable"
 	case errors.Is(err, store.ErrTooOld):
-		reason, text = PageTooOld, text+", time after time: raise limits.maxRowsPerSecond, or page by indexed columns that are unique together"
+		reason = PageTooOld
+		text += ", time after time: raise limits.maxRowsPerSecond, or page by indexed columns that are unique together"
 	case store.Full(err):
 		reason, text = MemoryLimit, "Redis is short of memory: "+text+"; raise maxmemory, or load fewer rows with limits.maxRows"
 	case answered && denial.MatchString(text):

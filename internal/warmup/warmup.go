@@ -67,7 +67,10 @@ type run struct {
 	Spec
 	client  redis.UniversalClient
 	encoder *record.Encoder
+	// opened says that the source has answered at least once.
+	opened bool
 
+	// mu guards state while the stages and the timers of a pass are running.
 	mu    sync.Mutex
 	state state
 }

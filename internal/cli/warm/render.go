@@ -25,7 +25,8 @@ func printResult(w io.Writer, result warmup.Result, took time.Duration) {
 	printFailedRows(w, result)
 	if result.Written > 0 {
 		const layout = "2006-01-02 15:04:05 MST"
-		printf(w, "The written keys expire between %s and %s.\n", result.ExpiresFrom.Local().Format(layout), result.ExpiresUntil.Local().Format(layout))
+		printf(w, "The written keys expire between %s and %s.\n",
+			result.ExpiresFrom.Local().Format(layout), result.ExpiresUntil.Local().Format(layout))
 	}
 }
 

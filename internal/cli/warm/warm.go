@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -16,6 +17,9 @@ import (
 )
 
 const sourceVariable = "SNOWFENCE_SOURCE"
+
+// gcPercent keeps the heap near what is in use. A run reuses its buffers, so collections are few and short.
+const gcPercent = 25
 
 type options struct {
 	files  []string
@@ -70,6 +74,9 @@ The RedisTarget, Secrets and ConfigMaps that it names are read from the same man
 
 func (o *options) execute(cmd *cobra.Command) error {
 	ctx, out := cmd.Context(), cmd.OutOrStdout()
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(gcPercent)
+	}
 	if o.source == "" {
 		o.source = os.Getenv(sourceVariable)
 	}

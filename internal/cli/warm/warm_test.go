@@ -22,7 +22,16 @@ const products = 3000
 
 var shop *testserver.Postgres
 
+// asWorker makes the test binary run the command, so that a test can kill it.
+const asWorker = "warm"
+
 func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && os.Args[1] == asWorker {
+		cmd := warm.New()
+		cmd.SetArgs(os.Args[2:])
+		_ = cmd.Execute() // it prints its error
+		return
+	}
 	var scope testserver.Scope
 	defer scope.Close()
 	shop = testserver.StartPostgres(&scope)
@@ -191,6 +200,33 @@ func TestAnInterruptedWorkerLeavesNoResultAndTheNextResumes(t *testing.T) {
 	cache.Client.Set(t.Context(), "product:1", "not read again", 0)
 	if result, err := p.work(t.Context(), t, manifests); err != nil || result.Counts != (warmup.Counts{Read: products, Written: products}) {
 		t.Errorf("got %+v, %v", result, err)
+	}
+}
+
+func TestAKilledWorkerIsResumedWithExactCounts(t *testing.T) {
+	t.Parallel()
+	ctx, cache := t.Context(), testserver.StartRedis(t, testserver.RedisOptions{})
+	p := newPod(t, cache.Config)
+	file := filepath.Join(p.dir, "manifests.yaml")
+	self, err := os.Executable()
+	if err := errors.Join(err, os.WriteFile(file, []byte(strings.Replace(manifests, "1000000", "100", 1)+p.target), 0o600)); err != nil {
+		t.Fatal(err)
+	}
+	worker := testserver.StartProgram(t, self, asWorker, "-f", file, "--mounts", p.dir, "--run", "7")
+	testserver.Eventually(t, "writes beyond the checkpoint", func() error {
+		counts, _, _ := warmup.ReadProgress(ctx, cache.Client, "u1-7")
+		if counts.Read == 0 || cache.Client.Exists(ctx, fmt.Sprint("product:", counts.Read+1)).Val() == 0 {
+			return fmt.Errorf("at %+v: %s", counts, worker.Log())
+		}
+		return nil
+	})
+	worker.Kill()
+	cache.Client.Set(ctx, "product:1", "not read again", 0)
+	if result, err := p.work(ctx, t, manifests); err != nil || result.Counts != (warmup.Counts{Read: products, Written: products}) {
+		t.Errorf("got %+v, %v", result, err)
+	}
+	if keys := cache.Client.Keys(ctx, "product:*").Val(); len(keys) != products {
+		t.Errorf("Redis has %d products", len(keys))
 	}
 }
 

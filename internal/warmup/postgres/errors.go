@@ -50,12 +50,15 @@ func explainConnect(err error) error {
 		case reply.Code == "3D000" || strings.Contains(words, "no such database"):
 			return source.Errorf(source.Invalid, "PostgreSQL has no database of the name in the DSN: correct it")
 		case passing(reply.Code) && !strings.Contains(words, "startup parameter"):
-			return source.Temporaryf(source.Unreachable, "PostgreSQL takes no connection now (SQLSTATE %s): check its state and max_connections", reply.Code)
+			return source.Temporaryf(source.Unreachable,
+				"PostgreSQL takes no connection now (SQLSTATE %s): check its state and max_connections", reply.Code)
 		}
-		return source.Errorf(source.Invalid, "PostgreSQL refused a setting in the DSN (SQLSTATE %s): remove those that it does not know", reply.Code)
+		return source.Errorf(source.Invalid,
+			"PostgreSQL refused a setting in the DSN (SQLSTATE %s): remove those that it does not know", reply.Code)
 	}
 	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return source.Errorf(source.Unreachable, "cannot trust PostgreSQL's certificate: %v; check the CA and serverName under tls", untrusted.Err)
+		return source.Errorf(source.Unreachable,
+			"cannot trust PostgreSQL's certificate: %v; check the CA and serverName under tls", untrusted.Err)
 	}
 	if errors.Is(err, dial.ErrLinkLocal) {
 		return source.Errorf(source.Invalid, "cannot connect to PostgreSQL: %v", dial.ErrLinkLocal)

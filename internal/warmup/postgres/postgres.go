@@ -65,7 +65,8 @@ func (d Database) config() (*pgconn.Config, error) {
 	dsn := foreignScheme.ReplaceAllLiteralString(strings.TrimSpace(strings.TrimPrefix(d.DSN, "\uFEFF")), "postgres://")
 	config, err := pgconn.ParseConfig(dsn)
 	if missing, ok := errors.AsType[*fs.PathError](err); ok {
-		return nil, source.Errorf(source.Invalid, "the DSN names a file that cannot be read (%v): give certificates under tls instead", missing.Err)
+		return nil, source.Errorf(source.Invalid,
+			"the DSN names a file that cannot be read (%v): give certificates under tls instead", missing.Err)
 	}
 	if err != nil || dsn == "" {
 		// The parser's own words may quote the password.

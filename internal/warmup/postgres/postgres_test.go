@@ -68,7 +68,7 @@ func objects(t *testing.T, from source.Source) (rows []string, err error) {
 	}
 	err = each(t, from, nil, 7, func(page *source.Page) bool {
 		var batch record.Batch
-		if err := encoder.Encode(&batch, page.Rows, 1); err != nil {
+		if err := encoder.Encode(&batch, page, 1); err != nil {
 			t.Fatal(err)
 		}
 		for _, r := range batch.Records {

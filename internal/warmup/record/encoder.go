@@ -3,6 +3,7 @@ package record
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/snowfence/snowfence/internal/sidekey"
@@ -74,21 +75,42 @@ func NewEncoder(mapping Mapping, p policy.Policy) (*Encoder, error) {
 // Forget drops the keys seen so far, before rows are read again.
 func (e *Encoder) Forget() { e.seen.clear() }
 
-// Encode fills batch with a record for each row. The first is row number first.
-func (e *Encoder) Encode(batch *Batch, rows []source.Row, first int64) error {
-	batch.reset()
-	for i := range rows {
+// Encode fills batch with a record for each row of page. The first is row number first.
+func (e *Encoder) Encode(batch *Batch, page *source.Page, first int64) error {
+	batch.reset(len(page.Rows), page.Size())
+	for i := range page.Rows {
 		number := first + int64(i)
 		batch.Records = append(batch.Records, Record{Row: number, TTL: e.policy.EvenTTL(uint64(number))})
 		r := &batch.Records[i]
-		if err := e.encode(batch, r, &rows[i]); err != nil {
+		if err := e.encode(batch, r, &page.Rows[i]); err != nil {
 			return err
 		}
 		if r.Failure != "" {
 			r.Outcome = Failed
 		}
 	}
+	e.findRepeats(batch.Records, page.Rows)
 	return nil
+}
+
+func (e *Encoder) findRepeats(records []Record, rows []source.Row) {
+	var hashes [32]uint64
+	for start := 0; start < len(records); start += len(hashes) {
+		group := records[start:min(start+len(hashes), len(records))]
+		for i := range group {
+			hashes[i] = hashKey(group[i].Key)
+		}
+		e.seen.prefetch(hashes[:len(group)])
+		for i := range group {
+			switch r := &group[i]; {
+			case r.Outcome != Pending || e.seen.add(hashes[i]):
+			case rows[start+i].Entry != nil:
+				*r = Record{Row: r.Row, Outcome: Skipped}
+			default:
+				r.Outcome, r.Failure = Failed, "an earlier row has the same key"
+			}
+		}
+	}
 }
 
 func (e *Encoder) encode(batch *Batch, r *Record, row *source.Row) error {
@@ -111,16 +133,12 @@ func (e *Encoder) encode(batch *Batch, r *Record, row *source.Row) error {
 	switch {
 	case r.Failure != "":
 	case !hasPrefix(r.Key, e.policy.KeyPrefix):
-		return fmt.Errorf("%w %q, but that of row %d does not: change the key or leave the row out", ErrOutsidePrefix, e.policy.KeyPrefix, r.Row)
+		return fmt.Errorf("%w %q, but that of row %d does not: change the key or leave the row out",
+			ErrOutsidePrefix, e.policy.KeyPrefix, r.Row)
 	case hasPrefix(r.Key, sidekey.Prefix):
 		r.Failure = "its key starts with " + sidekey.Prefix + ", which Snowfence keeps for itself"
 	case r.Size > source.MaxValueBytes:
 		r.Failure = fmt.Sprintf("its value is larger than %d MiB", source.MaxValueBytes>>20)
-	case e.seen.add(r.Key):
-	case row.Entry != nil:
-		r.Outcome = Skipped
-	default:
-		r.Failure = "an earlier row has the same key"
 	}
 	return nil
 }
@@ -234,6 +252,7 @@ func (b *Batch) copyEntry(r *Record, entry *source.Entry) {
 		return
 	}
 	firstItem := len(b.items)
+	b.items = slices.Grow(b.items, len(entry.Items))
 	for _, item := range entry.Items {
 		b.items = append(b.items, keep(item))
 		r.Size += len(item)

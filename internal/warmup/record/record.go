@@ -2,6 +2,7 @@
 package record
 
 import (
+	"slices"
 	"time"
 
 	"github.com/snowfence/snowfence/internal/warmup/source"
@@ -65,8 +66,9 @@ type Batch struct {
 	items [][]byte
 }
 
-func (b *Batch) reset() {
+// reset makes room at once, since records would keep alive every array that growing by steps left behind.
+func (b *Batch) reset(rows, size int) {
 	clear(b.Records)
 	clear(b.items)
-	b.Records, b.bytes, b.items = b.Records[:0], b.bytes[:0], b.items[:0]
+	b.Records, b.bytes, b.items = slices.Grow(b.Records[:0], rows), slices.Grow(b.bytes[:0], size), slices.Grow(b.items[:0], rows)
 }

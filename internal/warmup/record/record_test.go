@@ -33,7 +33,7 @@ func encode(mapping Mapping, columns *source.Columns, values ...string) (Record,
 	}
 	page.EndRow(columns)
 	var batch Batch
-	err = encoder.Encode(&batch, page.Rows, 1)
+	err = encoder.Encode(&batch, &page, 1)
 	return batch.Records[0], err
 }
 
@@ -93,7 +93,7 @@ func TestTheBusiestSecondIsWithinFivePercentOfFlat(t *testing.T) {
 	var batch Batch
 	var seconds [600]int
 	for first := int64(1); first <= keys; first += 1000 {
-		if err := encoder.Encode(&batch, make([]source.Row, 1000), first); err != nil {
+		if err := encoder.Encode(&batch, &source.Page{Rows: make([]source.Row, 1000)}, first); err != nil {
 			t.Fatal(err)
 		}
 		for _, r := range batch.Records {
@@ -107,13 +107,13 @@ func TestTheBusiestSecondIsWithinFivePercentOfFlat(t *testing.T) {
 
 func TestRepeatsAreFoundAmongTheRememberedKeysInBoundedMemory(t *testing.T) {
 	var set keySet
-	add := func(n uint64) bool { return set.add(binary.BigEndian.AppendUint64(nil, n)) }
+	add := func(n uint64) bool { return set.add(hashKey(binary.BigEndian.AppendUint64(nil, n))) }
 	for n := range uint64(RememberedKeys - 1) {
 		if !add(n) {
 			t.Fatalf("key %d was taken for a repeat", n)
 		}
 	}
-	if add(0) || add(RememberedKeys/2) || !add(RememberedKeys) || !add(0) || add(0) || len(set.slots)*8 > 16<<20 {
+	if add(0) || add(RememberedKeys/2) || !add(RememberedKeys) || !add(0) || add(0) || len(set.slots)*8 > 10<<20 {
 		t.Errorf("the set has %d keys in %d slots", set.count, len(set.slots))
 	}
 }

@@ -1,5 +1,8 @@
 package source
 
+// itemBytes is what a string takes beside its text.
+const itemBytes = 16
+
 // Type is a Redis type, as the TYPE command names it.
 type Type string
 
@@ -38,13 +41,13 @@ type Message struct {
 func (e *Entry) Size() int {
 	size := len(e.Key) + sizeOf(e.Items)
 	for _, message := range e.Messages {
-		size += cellBytes + len(message.ID) + sizeOf(message.Fields)
+		size += itemBytes + len(message.ID) + sizeOf(message.Fields)
 	}
 	return size
 }
 
 func sizeOf(items []string) int {
-	size := cellBytes * len(items)
+	size := itemBytes * len(items)
 	for _, item := range items {
 		size += len(item)
 	}

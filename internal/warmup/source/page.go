@@ -10,8 +10,9 @@ const PageBytes = 1 << 20
 
 const (
 	chunkBytes = 128 << 10
-	// cellBytes is what a cell costs beside its data, so that a page of empty cells fills too.
-	cellBytes = 16
+	// cellBytes and rowBytes are what a cell and a row take beside their data, so that a page of empty ones fills too.
+	cellBytes = 32
+	rowBytes  = 56
 )
 
 // Kind says how a cell appears in JSON. In a key, a hash field or a Column value, a cell is its data as it stands.
@@ -94,18 +95,24 @@ func (p *Page) Full() bool { return len(p.Rows) >= p.maxRows || p.size >= PageBy
 // AddCell copies a cell into the row that is being built.
 func (p *Page) AddCell(kind Kind, data []byte) {
 	p.size += cellBytes + len(data)
+	if len(p.cells) == cap(p.cells) {
+		// Earlier rows stay where they are. The larger array is the one that is kept for reuse.
+		row := p.cells[p.rowStart:]
+		p.cells, p.rowStart = append(make([]Cell, 0, max(256, 2*cap(p.cells))), row...), 0
+	}
 	p.cells = append(p.cells, Cell{Kind: kind, Data: p.keep(data)})
 }
 
 // EndRow ends the row that is being built, which must have one cell for each column.
 func (p *Page) EndRow(columns *Columns) {
+	p.size += rowBytes
 	p.Rows = append(p.Rows, Row{Columns: columns, Cells: p.cells[p.rowStart:]})
 	p.rowStart = len(p.cells)
 }
 
 // FailRow adds a failed row in place of the one that is being built, if any. The cause reads on from "row 7: ".
 func (p *Page) FailRow(cause string) {
-	p.cells = p.cells[:p.rowStart]
+	p.cells, p.size = p.cells[:p.rowStart], p.size+rowBytes
 	p.Rows = append(p.Rows, Row{Failure: cause})
 }
 

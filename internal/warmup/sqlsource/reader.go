@@ -129,7 +129,7 @@ func (r *reader) bound(ctx context.Context, span int) ([][]byte, error) {
 	bound, err := r.session.Bound(ctx, r.pageBy, statement)
 	if bound != nil && fmt.Sprint(bound) == fmt.Sprint(r.at.After) {
 		return nil, source.Errorf(source.QueryFailed,
-			"paging does not advance, since the values of %s do not compare equal to their own text: page by exact columns, such as the primary key",
+			"paging does not advance, since values of %s do not equal their own text: page by exact columns, such as the primary key",
 			strings.ReplaceAll(r.list("", ", "), Alias+".", ""))
 	}
 	return bound, err

@@ -114,7 +114,8 @@ func (b *Budget) read(ctx context.Context, n *node, shardCount int) error {
 		shard.room = math.MaxInt64
 	}
 	if need > shard.room {
-		return fmt.Errorf("%w: on %s, %s would pass %d%% of maxmemory (%s)", errOverBudget, n.address, whose, b.percent, info["maxmemory_human"])
+		return fmt.Errorf("%w: on %s, %s would pass %d%% of maxmemory (%s)",
+			errOverBudget, n.address, whose, b.percent, info["maxmemory_human"])
 	}
 	shard.room -= 2 * need
 	return nil

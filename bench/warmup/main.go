@@ -1,0 +1,128 @@
+// Command warmup times the snowfence binary as it fills Redis, and reports its peak memory.
+//
+//	warmup peers   [flags]  from PostgreSQL, beside redis-cli --pipe, plain Go and Node.js; the default
+//	warmup formats [flags]  each value format and Redis mode
+//	warmup sources [flags]  each source
+//	warmup memory  [flags]  ten times the rows, and values of 1 MB
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"runtime"
+	"slices"
+	"syscall"
+	"text/tabwriter"
+	"time"
+
+	"github.com/snowfence/snowfence/internal/sidekey"
+	"github.com/snowfence/snowfence/internal/testserver"
+)
+
+type bench struct {
+	*testserver.Scope
+	binary       string
+	rows, rounds int
+	only         *regexp.Regexp
+	dir          string
+	postgres     *testserver.Postgres
+}
+
+// contender is one line of a table.
+type contender struct {
+	name string
+	// redis must hold this many keys after each run, and is then emptied.
+	redis *testserver.Redis
+	keys  int
+	// command prepares a run.
+	command func() *exec.Cmd
+
+	times []time.Duration
+	cpu   time.Duration
+	peak  int64
+}
+
+func main() {
+	b := &bench{Scope: &testserver.Scope{}}
+	if len(os.Args) == 4 && os.Args[1] == plainCommand {
+		b.must(plainGo(context.Background(), os.Args[2], os.Args[3]))
+		return
+	}
+	parts := map[string]func() []*contender{"peers": b.peers, "formats": b.formats, "sources": b.sources, "memory": b.memory}
+	part, args := "peers", os.Args[1:]
+	if len(args) > 0 && parts[args[0]] != nil {
+		part, args = args[0], args[1:]
+	}
+	flags := flag.NewFlagSet(part, flag.ExitOnError)
+	flags.StringVar(&b.binary, "snowfence", filepath.Join(testserver.Root(b), "bin", "snowfence"), "the binary that 'make build' leaves")
+	flags.IntVar(&b.rows, "rows", 1_000_000, "rows in the source")
+	flags.IntVar(&b.rounds, "rounds", 3, "runs of which to take the median")
+	only := flags.String("only", "", "regular expression that picks lines of the table")
+	if _ = flags.Parse(args); flags.NArg() > 0 {
+		b.Fatalf("usage: warmup [peers|formats|sources|memory] [flags]")
+	}
+	var err error
+	b.only, err = regexp.Compile(*only)
+	b.must(err)
+
+	defer b.Close()
+	b.dir, b.postgres = testserver.Dir(b), testserver.StartPostgres(b, "shared_buffers=512MB")
+	b.postgres.CreateProducts("products", b.rows)
+	b.postgres.Exec("VACUUM products")
+	b.race(slices.DeleteFunc(parts[part](), func(c *contender) bool { return !b.only.MatchString(c.name) }))
+}
+
+// race takes the contenders in turn, so that a slow spell of the machine falls on them all.
+func (b *bench) race(contenders []*contender) {
+	for range b.rounds {
+		for _, c := range contenders {
+			b.measure(c)
+		}
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "\tkeys\tseconds\tleast\tmost\t× first line\tkeys a second\town CPU seconds\tpeak MB")
+	for _, c := range contenders {
+		slices.Sort(c.times)
+		median := c.times[b.rounds/2].Seconds()
+		fmt.Fprintf(table, "%s\t%d\t%.2f\t%.2f\t%.2f\t%.2f\t%.0f\t%.2f\t%d\n", c.name, c.keys, median,
+			c.times[0].Seconds(), c.times[b.rounds-1].Seconds(), median/contenders[0].times[b.rounds/2].Seconds(),
+			float64(c.keys)/median, c.cpu.Seconds()/float64(b.rounds), c.peak/1e6)
+	}
+	b.must(table.Flush())
+}
+
+func (b *bench) measure(c *contender) {
+	ctx, cmd := context.Background(), c.command()
+	start := time.Now()
+	if output, err := cmd.CombinedOutput(); err != nil {
+		b.Fatalf("%s: %v\n%s", c.name, err, output)
+	}
+	c.times = append(c.times, time.Since(start))
+	c.cpu += cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime()
+	peak := cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss
+	if runtime.GOOS == "linux" {
+		peak *= 1024
+	}
+	c.peak = max(c.peak, peak)
+
+	keys := 0
+	for _, master := range c.redis.Masters {
+		master.Client.Del(ctx, sidekey.Invalidating)
+		keys += int(master.Client.DBSize(ctx).Val())
+		b.must(master.Client.WithTimeout(time.Minute).Do(ctx, "flushall", "sync").Err())
+	}
+	if keys != c.keys {
+		b.Fatalf("%s left %d keys, not %d", c.name, keys, c.keys)
+	}
+}
+
+func (b *bench) must(err error) {
+	if err != nil {
+		b.Fatalf("%v", err)
+	}
+}
