@@ -251,8 +251,14 @@ func together(n int, f func(i int)) {
 // pipelineHook stands between a client and its connections, where a network or a proxy would.
 type pipelineHook func(ctx context.Context, cmds []redis.Cmder, send redis.ProcessPipelineHook) error
 
-func (pipelineHook) DialHook(next redis.DialHook) redis.DialHook          { return next }
-func (pipelineHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook { return next }
+func (pipelineHook) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (h pipelineHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		return h(ctx, []redis.Cmder{cmd}, func(ctx context.Context, _ []redis.Cmder) error { return next(ctx, cmd) })
+	}
+}
+
 func (h pipelineHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error { return h(ctx, cmds, next) }
 }

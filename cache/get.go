@@ -30,10 +30,15 @@ type loader[V any] func(ctx context.Context, keys []string) (map[string]V, error
 //
 // A call that the budget has no room for returns the fallback's answer, or [ErrOverloaded]. No fault of Redis fails a Get.
 func (c *Cache[V]) Get(ctx context.Context, key string, load func(context.Context) (V, error)) (V, error) {
-	if r := c.local.Get(key); r != nil {
+	switch r := c.local.Get(key); {
+	case r == nil:
+		return c.getRemote(ctx, key, load)
+	case c.values.copyable && !r.missing:
+		c.observer.requests[localHit].Inc()
+		return r.value, nil
+	default:
 		return c.localHit(r)
 	}
-	return c.getRemote(ctx, key, load)
 }
 
 func (c *Cache[V]) localHit(r *record[V]) (V, error) {
@@ -54,7 +59,8 @@ func (c *Cache[V]) getRemote(ctx context.Context, key string, load func(context.
 		return none, err
 	}
 	started := local.Now()
-	value, found := c.finishRead(ctx, p, c.startRead(p, key))
+	ticket := c.local.Begin(key)
+	value, found := c.finishRead(ctx, p, read{key: key, ticket: ticket, pending: c.redis.ReadOne(ctx, key, p.StaleFor > 0)})
 	switch found {
 	case fresh:
 		return value, nil
@@ -111,7 +117,8 @@ func (c *Cache[V]) GetMany(
 			collect(key, value, err)
 			continue
 		}
-		reads = append(slices.Grow(reads, len(keys)-i), c.startRead(p, key))
+		ticket := c.local.Begin(key)
+		reads = append(slices.Grow(reads, len(keys)-i), read{key: key, ticket: ticket, pending: c.redis.Read(key, p.StaleFor > 0)})
 	}
 	var misses []miss
 	var staleKeys []string
@@ -185,11 +192,6 @@ type read struct {
 	key     string
 	ticket  local.Ticket
 	pending batch.PendingRead
-}
-
-func (c *Cache[V]) startRead(p *policy.Policy, key string) read {
-	ticket := c.local.Begin(key)
-	return read{key: key, ticket: ticket, pending: c.redis.Read(key, p.StaleFor > 0)}
 }
 
 func (c *Cache[V]) finishRead(ctx context.Context, p *policy.Policy, r read) (V, finding) {

@@ -93,6 +93,31 @@ func TestColdKeysStayWithinTheFleetsBudget(t *testing.T) {
 	}
 }
 
+func TestALoneCallerIsNotHeldByAFrozenRedis(t *testing.T) {
+	t.Parallel()
+	for _, mode := range []redisconn.Mode{redisconn.Standalone, redisconn.Sentinel} {
+		ctx, server, p := t.Context(), testserver.StartRedis(t, testserver.RedisOptions{Mode: mode, Replicas: 1}), newPolicy()
+		rdb := connect(t, server, neverTimeOut)
+		c := startPod(t, rdb, policy.Static(p), cache.Options[product]{RedisTimeout: cache.DefaultRedisTimeout})
+		must(t, rdb.Set(ctx, keyOf(p, 1), `{"name":"cached"}`, 0).Err())
+		eventually(t, "a hit", "cached", func() string { return get(ctx, c, keyOf(p, 1), noLoad).Name })
+		for _, node := range append(server.Sentinels, server.Masters[0]) {
+			node.Freeze()
+		}
+		get(ctx, c, keyOf(p, 1), returns("direct")).want(t, "direct")
+		if c.metric("redis_breakers_open", "") != 1 {
+			t.Error("the breaker is closed")
+		}
+		if options := rdb.(*redis.Client).Options(); options.ContextTimeoutEnabled || options.ReadTimeout != 0 {
+			t.Error("the caller's client was changed")
+		}
+		c.Close()
+		for _, node := range append(server.Sentinels, server.Masters[0]) {
+			node.Thaw()
+		}
+	}
+}
+
 func TestLoadsKeepToTheRate(t *testing.T) {
 	t.Parallel()
 	p := newPolicy()

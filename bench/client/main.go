@@ -13,6 +13,7 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"text/tabwriter"
@@ -123,6 +124,11 @@ func enter(c contender, s scenario, server *testserver.Redis) *entry {
 		}
 		wg.Wait()
 		time.Sleep(20 * time.Millisecond)
+	}
+	// A service builds its keys anew for each request, so no library may find one equal by its address alone.
+	for i, row := range e.rows {
+		row.key = strings.Clone(row.key)
+		e.names[i] = row.key
 	}
 	return e
 }

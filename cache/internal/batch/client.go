@@ -26,6 +26,9 @@ const (
 
 var errStopped = errors.New("the cache is closed")
 
+// uncached bypasses go-redis's own client-side cache, which would hear of a Delete only after Delete had returned.
+var uncached = redis.WithoutCache(context.Background())
+
 // Client routes commands to lanes. It is safe for concurrent use.
 type Client struct {
 	timeout time.Duration
@@ -46,7 +49,7 @@ type Client struct {
 // New returns a client that gives each round trip this long. It waits, at most that long, for a first connection.
 func New(rdb redis.UniversalClient, timeout time.Duration) *Client {
 	c := &Client{timeout: timeout}
-	c.ctx, c.stop = context.WithCancel(context.Background())
+	c.ctx, c.stop = context.WithCancel(uncached)
 	c.cluster, _ = rdb.(*redis.ClusterClient)
 	c.general = newLane(c, rdb)
 	c.general.start()
@@ -69,6 +72,19 @@ func (c *Client) Read(key string, withTTL bool) PendingRead {
 	l, err := c.route(key)
 	if err != nil {
 		return PendingRead{trip: failedTrip(err)}
+	}
+	return l.read(key, withTTL)
+}
+
+// ReadOne is Read for a caller who has nothing else to queue. If the node's lane is idle it reads before it returns, which
+// saves waking two goroutines. A cancellation does not cut that short, so a caller whose deadline is near always queues.
+func (c *Client) ReadOne(ctx context.Context, key string, withTTL bool) PendingRead {
+	l, err := c.route(key)
+	if err != nil {
+		return PendingRead{trip: failedTrip(err)}
+	}
+	if deadline, ok := ctx.Deadline(); (!ok || time.Until(deadline) > 2*c.timeout) && l.claimIdle() {
+		return l.readDirectly(key, withTTL)
 	}
 	return l.read(key, withTTL)
 }

@@ -18,6 +18,8 @@ const (
 	senders = 2
 	// tripSize bounds the commands in a round trip, so that a burst neither stalls Redis nor outlasts the timeout.
 	tripSize = 256
+	// maxDirectTimeout is the longest that a caller may be kept from noticing its cancellation.
+	maxDirectTimeout = 500 * time.Millisecond
 )
 
 // lane is the queue, the senders and the breaker of one node.
@@ -26,6 +28,11 @@ type lane struct {
 	rdb    redis.UniversalClient
 	// standalone is set if one command may name keys of different slots.
 	standalone bool
+	// direct is set if rdb has a short timeout of ours, so that a caller may use it with no watchdog.
+	direct bool
+	// crowded is set if the last round trip was shared, and inFlight counts those under way.
+	crowded  atomic.Bool
+	inFlight atomic.Int32
 	// broken holds the failure that opened the breaker, or nil while it is closed.
 	broken atomic.Pointer[error]
 
@@ -44,7 +51,7 @@ func newLane(c *Client, rdb redis.UniversalClient) *lane {
 		// The copy shares the caller's pool and hooks. Its timeout frees a sender that was given up on. A client that has
 		// turned deadlines off would never clear ours from a pooled connection, so it is left as it is.
 		if options := node.Options(); options.ReadTimeout >= 0 && options.WriteTimeout >= 0 {
-			l.rdb = node.WithTimeout(c.timeout)
+			l.rdb, l.direct = node.WithTimeout(c.timeout), c.timeout <= maxDirectTimeout
 		}
 	}
 	return l
@@ -76,6 +83,21 @@ func (l *lane) read(key string, withTTL bool) PendingRead {
 	t.keys = append(t.keys, key)
 	t.withTTL = t.withTTL || withTTL
 	return PendingRead{trip: t, index: len(t.keys) - 1}
+}
+
+// claimIdle reports whether the caller is alone, and must call readDirectly.
+func (l *lane) claimIdle() bool {
+	return l.direct && !l.crowded.Load() && l.broken.Load() == nil && l.inFlight.CompareAndSwap(0, 1)
+}
+
+func (l *lane) readDirectly(key string, withTTL bool) PendingRead {
+	defer l.inFlight.Add(-1)
+	// rdb's timeout ends a read, and this deadline ends the waits for a connection and for a retry.
+	ctx, cancel := context.WithTimeout(uncached, l.client.timeout)
+	defer cancel()
+	t := &trip{lane: l, keys: []string{key}, withTTL: withTTL, done: make(chan struct{})}
+	l.finish(t, t.exchange(ctx))
+	return PendingRead{trip: t}
 }
 
 func (l *lane) run(call Call) PendingCall {
@@ -153,7 +175,10 @@ func (l *lane) send() {
 	for t := l.next(false); t != nil; t = l.next(t.size() > 1) {
 		current.Store(t)
 		watchdog.Reset(l.client.timeout)
+		l.crowded.Store(t.size() > 1)
+		l.inFlight.Add(1)
 		err := t.exchange(ctx)
+		l.inFlight.Add(-1)
 		if !watchdog.Stop() {
 			<-barked
 			return

@@ -123,9 +123,14 @@ func (t *trip) sendUnknownScripts(ctx context.Context) error {
 }
 
 func (l *lane) exec(ctx context.Context, cmds []redis.Cmder) error {
-	pipe := l.rdb.Pipeline()
-	_ = pipe.BatchProcess(ctx, cmds...) // only queues
-	_, first := pipe.Exec(ctx)
+	var first error
+	if len(cmds) == 1 {
+		first = l.rdb.Process(ctx, cmds[0])
+	} else {
+		pipe := l.rdb.Pipeline()
+		_ = pipe.BatchProcess(ctx, cmds...) // only queues
+		_, first = pipe.Exec(ctx)
+	}
 	if first == nil {
 		return nil
 	}

@@ -22,6 +22,7 @@ func Now() time.Duration { return time.Since(epoch) }
 // Tier is safe for concurrent use.
 type Tier[T any] struct {
 	entries *otter.Cache[string, *entry[T]]
+	index   atomic.Pointer[index[T]]
 	ttl     atomic.Int64
 	seed    maphash.Seed
 	stripes [stripes]stripe
@@ -34,6 +35,10 @@ type stripe struct {
 
 // Age is checked on each read, not left to otter, so that a shorter TTL applies at once to the copies already here.
 type entry[T any] struct {
+	key  string
+	hash uint64
+	// gone is set in the same step that removes the entry from otter.
+	gone          atomic.Bool
 	born, expires time.Duration
 	value         T
 }
@@ -47,16 +52,26 @@ type Ticket struct {
 
 // New returns a tier that keeps nothing until it is resized.
 func New[T any]() *Tier[T] {
-	return &Tier[T]{
-		seed: maphash.MakeSeed(),
+	t := &Tier[T]{seed: maphash.MakeSeed()}
+	t.index.Store(new(make(index[T], slotsFor(0))))
+	t.entries = otter.Must(&otter.Options[string, *entry[T]]{
+		MaximumSize: 1,
 		// Upkeep runs in the caller, so the tier has no goroutine to stop.
-		entries: otter.Must(&otter.Options[string, *entry[T]]{MaximumSize: 1, Executor: func(upkeep func()) { upkeep() }}),
-	}
+		Executor: func(upkeep func()) { upkeep() },
+		OnAtomicDeletion: func(event otter.DeletionEvent[string, *entry[T]]) {
+			event.Value.gone.Store(true)
+			t.index.Load().remove(event.Value)
+		},
+	})
+	return t
 }
 
 // Resize keeps the copies that fit the new limits. A ttl of zero turns the tier off.
 func (t *Tier[T]) Resize(ttl time.Duration, maxEntries int) {
 	t.entries.SetMaximum(uint64(max(1, maxEntries)))
+	if slots := slotsFor(maxEntries); slots != len(*t.index.Load()) {
+		t.index.Store(new(make(index[T], slots)))
+	}
 	if was := t.ttl.Swap(int64(ttl)); was == 0 || ttl == 0 {
 		t.Clear()
 	}
@@ -68,9 +83,20 @@ func (t *Tier[T]) Get(key string) *T {
 	if ttl == 0 {
 		return nil
 	}
-	e, ok := t.entries.GetIfPresent(key)
-	if !ok || Now() >= min(e.expires, e.born+ttl) {
+	hash, index := maphash.String(t.seed, key), *t.index.Load()
+	e := index.find(key, hash)
+	if e == nil {
+		if e, _ = t.entries.GetIfPresent(key); e == nil {
+			return nil
+		}
+		index.add(e)
+	}
+	now := Now()
+	if now >= min(e.expires, e.born+ttl) {
 		return nil
+	}
+	if sampled(now) {
+		t.entries.GetIfPresent(key)
 	}
 	return &e.value
 }
@@ -90,12 +116,18 @@ func (t *Tier[T]) Put(key string, value T, ticket Ticket, freshFor time.Duration
 	if ticket.stripe == nil || freshFor <= 0 {
 		return
 	}
-	e := &entry[T]{born: ticket.born, expires: ticket.born + min(freshFor, time.Duration(t.ttl.Load())), value: value}
+	e := &entry[T]{
+		// The key may be a small part of a large string, such as a request's body.
+		key:     strings.Clone(key),
+		hash:    maphash.String(t.seed, key),
+		born:    ticket.born,
+		expires: ticket.born + min(freshFor, time.Duration(t.ttl.Load())),
+		value:   value,
+	}
 	ticket.stripe.mu.Lock()
 	defer ticket.stripe.mu.Unlock()
 	if ticket.stripe.invalidations.Load() == ticket.invalidations {
-		// The key may be a small part of a large string, such as a request's body.
-		t.entries.Set(strings.Clone(key), e)
+		t.entries.Set(e.key, e)
 	}
 }
 
