@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/snowfence/snowfence/internal/expiry"
+	"github.com/snowfence/snowfence/internal/redisconn"
 	"github.com/snowfence/snowfence/internal/testserver"
 )
 
@@ -55,8 +56,19 @@ func (b *bench) speed() {
 		contender{"redis-cli --scan, unchecked PEXPIRE by --pipe", oneTTL, func() { b.pipe("1000", "PEXPIRE", "7200000") }})
 	if b.large > 0 {
 		onePercent(b.large)
-		b.race(b.large, pass, contender{name: "forecast", run: sampled})
+		b.race(b.large, pass, contender{name: "forecast, straight after the load", run: sampled})
+		// While Redis grows its hash table, every RANDOMKEY also does a share of that work.
+		for b.rehashing() {
+			sampled()
+		}
+		b.race(b.large, pass, contender{name: "forecast, once Redis has rehashed", run: sampled})
 	}
+}
+
+func (b *bench) rehashing() bool {
+	return slices.ContainsFunc(b.redis.Masters, func(master *testserver.Node) bool {
+		return redisconn.ParseInfo(master.Client.Info(context.Background(), "memory").Val()).Int("mem_overhead_db_hashtable_rehashing") > 0
+	})
 }
 
 // race runs the contenders in turns, and prints each one's median beside pass. If pass is zero, the first one sets it.
