@@ -83,8 +83,9 @@ func (a *auditor) prepare(ctx context.Context, object *v1alpha1.TTLPolicy) (audi
 	}
 	spec := object.Spec.Audit
 	job := auditJob{
-		policy: object.UID, ttl: published.TTL, interval: resolve.Duration(spec.Interval), respread: spec.Respread != v1alpha1.RespreadNever,
-		plan: expiry.Plan{Jitter: published.Jitter, Shorten: spec.Respread == v1alpha1.RespreadShorten, SkipAfter: true},
+		policy: object.UID, ttl: published.TTL, interval: resolve.Duration(spec.Interval),
+		respread: spec.Respread != v1alpha1.RespreadNever,
+		plan:     expiry.Plan{Jitter: published.Jitter, Shorten: spec.Respread == v1alpha1.RespreadShorten, SkipAfter: true},
 		options: expiry.Options{
 			Selection: expiry.Selection{Prefix: published.KeyPrefix, Exclude: spec.Exclude},
 			Threshold: int64(ptr.Deref(spec.CliffThreshold, 0)), StaleFor: published.StaleFor, Rate: auditRate,
@@ -97,7 +98,8 @@ func (a *auditor) prepare(ctx context.Context, object *v1alpha1.TTLPolicy) (audi
 	if err != nil {
 		return job, err
 	}
-	if ready := meta.FindStatusCondition(target.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Status == metav1.ConditionFalse {
+	ready := meta.FindStatusCondition(target.Status.Conditions, v1alpha1.ConditionReady)
+	if ready != nil && ready.Status == metav1.ConditionFalse {
 		return job, report.Waiting("TargetNotReady", "RedisTarget %s is not ready: %s", target.Name, ready.Reason)
 	}
 	job.target = client.ObjectKeyFromObject(target)

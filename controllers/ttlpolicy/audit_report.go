@@ -53,21 +53,26 @@ func (f finding) report(rep *report.Report, object *v1alpha1.TTLPolicy, job audi
 func (f finding) judge(forecast *v1alpha1.Forecast, job auditJob) (verdict metav1.ConditionStatus, reason, message string) {
 	switch {
 	case forecast.Cliff && !f.flattened:
-		return metav1.ConditionFalse, reasonJitterTooSmall, fmt.Sprintf("%s A jitter of %s is too small to flatten that: set jitter to %s.%s",
-			describeCliffs(forecast), expiry.Brief(job.plan.Jitter), expiry.Brief(time.Duration(forecast.JitterSeconds)*time.Second), f.trouble())
+		return metav1.ConditionFalse, reasonJitterTooSmall, fmt.Sprintf(
+			"%s A jitter of %s is too small to flatten that: set jitter to %s.%s",
+			describeCliffs(forecast), expiry.Brief(job.plan.Jitter),
+			expiry.Brief(time.Duration(forecast.JitterSeconds)*time.Second), f.trouble())
 	case forecast.Cliff:
 		return metav1.ConditionFalse, reasonCliff, describeCliffs(forecast) + f.remedy(job) + f.trouble()
 	case f.gaps != "":
 		return metav1.ConditionUnknown, reasonUnreachable, "No cliff was found, but some keys could not be examined: " + f.gaps
 	case f.doubtful:
-		return metav1.ConditionUnknown, reasonSampleTooSmall, fmt.Sprintf("The sample is too coarse to rule out a cliff of %d keys a second. "+
-			"Raise audit.cliffThreshold, or run snowfence forecast --full", job.options.Threshold)
+		return metav1.ConditionUnknown, reasonSampleTooSmall, fmt.Sprintf(
+			"The sample is too coarse to rule out a cliff of %d keys a second. "+
+				"Raise audit.cliffThreshold, or run snowfence forecast --full", job.options.Threshold)
 	case job.ttl < job.interval:
-		return metav1.ConditionUnknown, reasonTTLTooShort, fmt.Sprintf("No cliff was found, but with a ttl of %s one can come and go between "+
-			"audits, which are %s apart. Set audit.interval below ttl", expiry.Brief(job.ttl), expiry.Brief(job.interval))
+		return metav1.ConditionUnknown, reasonTTLTooShort, fmt.Sprintf(
+			"No cliff was found, but with a ttl of %s one can come and go between "+
+				"audits, which are %s apart. Set audit.interval below ttl", expiry.Brief(job.ttl), expiry.Brief(job.interval))
 	case f.horizon < job.interval && forecast.Keys-forecast.WithoutTTL > job.options.Threshold:
-		return metav1.ConditionTrue, reasonNoCliff, fmt.Sprintf("No cliff lies ahead, but nearly all keys go stale within audit.interval (%s). "+
-			"If they are written with so short a TTL, a cliff can come and go between audits", expiry.Brief(job.interval))
+		return metav1.ConditionTrue, reasonNoCliff, fmt.Sprintf(
+			"No cliff lies ahead, but nearly all keys go stale within audit.interval (%s). "+
+				"If they are written with so short a TTL, a cliff can come and go between audits", expiry.Brief(job.interval))
 	default:
 		return metav1.ConditionTrue, reasonNoCliff, "No cliff lies ahead"
 	}

@@ -37,7 +37,9 @@ func suggest(flags *pflag.FlagSet, options expiry.Options, forecast expiry.Forec
 			peaks[options.Prefix] = max(peaks[options.Prefix], cliff.PeakPerSecond)
 		}
 	}
-	prefixes := slices.SortedFunc(maps.Keys(peaks), func(a, b string) int { return cmp.Or(cmp.Compare(peaks[b], peaks[a]), cmp.Compare(a, b)) })
+	prefixes := slices.SortedFunc(maps.Keys(peaks), func(a, b string) int {
+		return cmp.Or(cmp.Compare(peaks[b], peaks[a]), cmp.Compare(a, b))
+	})
 
 	prefixes = prefixes[:min(len(prefixes), maxCommands)]
 
