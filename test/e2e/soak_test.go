@@ -90,9 +90,12 @@ func (s *soak) awaitPod(label, value string, meanwhile func()) (name string) {
 	return name
 }
 
+// killRedis waits for the pod to go, so that no later check can find the old data.
 func (s *soak) killRedis() {
 	s.causes++
-	s.kill("Redis", s.Name, s.awaitPod("app.kubernetes.io/name", "redis", func() {}))
+	pod := s.awaitPod("app.kubernetes.io/name", "redis", func() {})
+	s.kill("Redis", s.Name, pod)
+	s.kubectl("wait", "pod/"+pod, "--for", "delete", rolloutTimeout)
 }
 
 func (s *soak) killOperator() {
