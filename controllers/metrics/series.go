@@ -2,6 +2,7 @@ package metrics
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/snowfence/snowfence/api/v1alpha1"
@@ -71,7 +72,7 @@ func collectTarget(out chan<- prometheus.Metric, target *v1alpha1.RedisTarget) {
 	for labels, count := range findings {
 		s.gauge(targetFindings, count, labels[:]...)
 	}
-	if len(target.Status.Shards) == 0 {
+	if !meta.IsStatusConditionTrue(target.Status.Conditions, v1alpha1.ConditionReady) {
 		return // an unreachable Redis is not an empty one
 	}
 	var replicas, keys, memory int64
@@ -81,7 +82,9 @@ func collectTarget(out chan<- prometheus.Metric, target *v1alpha1.RedisTarget) {
 	s.gauge(targetShards, int64(len(target.Status.Shards)))
 	s.gauge(targetReplicas, replicas)
 	s.gauge(targetKeys, keys)
-	s.gauge(targetMemory, memory)
+	if memory > 0 { // a server may refuse to say
+		s.gauge(targetMemory, memory)
+	}
 }
 
 func collectPolicy(out chan<- prometheus.Metric, policy *v1alpha1.TTLPolicy) {

@@ -86,7 +86,7 @@ func (s section) draw(w io.Writer, qualify bool) {
 
 func (t target) row() row {
 	var shards, keys string
-	if len(t.Shards) > 0 {
+	if meta.IsStatusConditionTrue(t.Conditions, v1alpha1.ConditionReady) {
 		var total int64
 		for _, shard := range t.Shards {
 			total += shard.Keys
