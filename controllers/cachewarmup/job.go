@@ -63,10 +63,14 @@ func newJob(warmup *v1alpha1.CacheWarmup, in inputs, image string) (*batchv1.Job
 		return nil, err
 	}
 	own := labels.Set{v1alpha1.RoleLabel: v1alpha1.RoleWorker, v1alpha1.WarmupLabel: warmup.Name, runLabel: strconv.FormatInt(run.Number, 10)}
+	owner := metav1.NewControllerRef(warmup, v1alpha1.GroupVersion.WithKind("CacheWarmup"))
+	// An API server that checks the rights behind owner references refuses a blocking one until it has learnt the
+	// owner's kind, which would fail the first run after an install.
+	owner.BlockOwnerDeletion = nil
 	job := &batchv1.Job{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: warmup.Namespace, Name: run.Job, Labels: own,
-			OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(warmup, v1alpha1.GroupVersion.WithKind("CacheWarmup"))},
+			OwnerReferences: []metav1.OwnerReference{*owner},
 		},
 		Spec: batchv1.JobSpec{
 			BackoffLimit: new(int32(podRetries)),

@@ -20,7 +20,7 @@ import (
 )
 
 // +kubebuilder:rbac:groups=snowfence.dev,resources=cachewarmups,verbs=get;list;watch
-// +kubebuilder:rbac:groups=snowfence.dev,resources=cachewarmups/status;cachewarmups/finalizers,verbs=update
+// +kubebuilder:rbac:groups=snowfence.dev,resources=cachewarmups/status,verbs=update
 // +kubebuilder:rbac:groups=batch,resources=jobs,verbs=get;list;watch;create;delete
 // +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch
 // +kubebuilder:rbac:groups="",resources=events,verbs=list

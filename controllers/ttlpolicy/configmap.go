@@ -63,7 +63,8 @@ func (r *reconciler) applyConfigMap(ctx context.Context, object *v1alpha1.TTLPol
 	wanted := current.DeepCopy()
 	wanted.Data, wanted.BinaryData = data, nil
 	metav1.SetMetaDataLabel(&wanted.ObjectMeta, v1alpha1.RoleLabel, v1alpha1.RolePolicy)
-	if err := controllerutil.SetControllerReference(object, wanted, r.client.Scheme()); err != nil {
+	// A blocking reference can be refused just after an install, until the API server has learnt the owner's kind.
+	if err := controllerutil.SetControllerReference(object, wanted, r.client.Scheme(), controllerutil.WithBlockOwnerDeletion(false)); err != nil {
 		return false, err
 	}
 

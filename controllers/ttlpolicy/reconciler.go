@@ -26,7 +26,7 @@ import (
 )
 
 // +kubebuilder:rbac:groups=snowfence.dev,resources=ttlpolicies,verbs=get;list;watch
-// +kubebuilder:rbac:groups=snowfence.dev,resources=ttlpolicies/status;ttlpolicies/finalizers,verbs=update
+// +kubebuilder:rbac:groups=snowfence.dev,resources=ttlpolicies/status,verbs=update
 // +kubebuilder:rbac:groups="",resources=configmaps,verbs=get;list;watch;create;update;delete
 // +kubebuilder:rbac:groups="",resources=pods,verbs=list;watch;patch
 

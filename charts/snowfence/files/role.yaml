@@ -80,10 +80,8 @@ rules:
 - apiGroups:
   - snowfence.dev
   resources:
-  - cachewarmups/finalizers
   - cachewarmups/status
   - redistargets/status
-  - ttlpolicies/finalizers
   - ttlpolicies/status
   verbs:
   - update
