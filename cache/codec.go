@@ -1,6 +1,14 @@
 package cache
 
-import "encoding/json"
+import (
+	"bytes"
+	"encoding/json"
+
+	fastjson "github.com/segmentio/encoding/json"
+)
+
+// maxNesting is the depth at which encoding/json refuses a document.
+const maxNesting = 10000
 
 // Codec converts between values and the bytes in Redis. It must be safe for concurrent use.
 type Codec[V any] interface {
@@ -9,7 +17,7 @@ type Codec[V any] interface {
 	Decode(data []byte) (V, error)
 }
 
-// JSON is the codec of [encoding/json]. It reads what a warm-up writes with the format JSON.
+// JSON follows the rules of [encoding/json]. It reads what a warm-up writes with the format JSON.
 type JSON[V any] struct{}
 
 // Encode implements [Codec].
@@ -17,6 +25,13 @@ func (JSON[V]) Encode(value V) ([]byte, error) { return json.Marshal(value) }
 
 // Decode implements [Codec].
 func (JSON[V]) Decode(data []byte) (V, error) {
+	// The faster decoder has no limit on nesting, refuses a few valid documents, and quotes the value in its errors.
+	// So encoding/json has the last word on all but plain successes.
+	if len(data) <= maxNesting || bytes.Count(data, []byte("["))+bytes.Count(data, []byte("{")) <= maxNesting {
+		if value := new(V); fastjson.Unmarshal(data, value) == nil {
+			return *value, nil
+		}
+	}
 	var value V
 	err := json.Unmarshal(data, &value)
 	return value, err

@@ -162,7 +162,8 @@ func rueidisAside(codec cache.Codec[product], flushDelay time.Duration) func(*se
 			InitAddress: u.server.Config.Addresses, DisableCache: !u.local, MaxFlushDelay: flushDelay, PipelineMultiplex: -1,
 		}})
 		must(err)
-		u.Cleanup(client.Close)
+		// With its client-side cache on, Close can hang after a FLUSHALL.
+		u.Cleanup(func() { go client.Close() })
 		return reader{get: func(ctx context.Context, r *row) (int, error) {
 			encoded, err := client.Get(ctx, ttl, r.key, func(ctx context.Context, _ string) (string, error) {
 				p, _ := r.load(ctx)
