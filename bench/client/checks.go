@@ -27,7 +27,8 @@ func startFleet(server *testserver.Redis, p policy.Policy, redisTimeout time.Dur
 	fleet := make([]*cache.Cache[product], fleetSize)
 	for i := range fleet {
 		rdb := redis.NewClient(&redis.Options{Addr: server.Config.Addresses[0]})
-		c, err := cache.New(rdb, policy.Static(p), cache.Options[product]{Logger: slog.New(slog.DiscardHandler), RedisTimeout: redisTimeout})
+		c, err := cache.New(rdb, policy.Static(p),
+			cache.Options[product]{Logger: slog.New(slog.DiscardHandler), RedisTimeout: redisTimeout})
 		must(err)
 		scope.Cleanup(func() {
 			c.Close()
@@ -68,7 +69,8 @@ func checkMemory() {
 		runtime.GC()
 		runtime.ReadMemStats(&stats)
 		fmt.Printf("%8d missing keys: %.1f MB live in %d caches, %d goroutines, %d marks in Redis\n",
-			loaded.Load(), float64(stats.HeapAlloc)/1e6, fleetSize, runtime.NumGoroutine(), server.Client.DBSize(context.Background()).Val())
+			loaded.Load(), float64(stats.HeapAlloc)/1e6, fleetSize, runtime.NumGoroutine(),
+			server.Client.DBSize(context.Background()).Val())
 	}
 }
 
@@ -85,7 +87,8 @@ func checkFrozen() {
 			for i := range callers {
 				wg.Go(func() {
 					began := time.Now()
-					_, err := fleet[i%fleetSize].Get(context.Background(), "product:"+strconv.Itoa(i), func(context.Context) (product, error) {
+					key := "product:" + strconv.Itoa(i)
+					_, err := fleet[i%fleetSize].Get(context.Background(), key, func(context.Context) (product, error) {
 						time.Sleep(20 * time.Millisecond)
 						return product{}, nil
 					})

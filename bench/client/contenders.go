@@ -93,7 +93,9 @@ func snowfence(codec cache.Codec[product], staleFor time.Duration) func(*setup) 
 				return p.ID, err
 			},
 			getMany: func(ctx context.Context, keys []string) (int, error) {
-				found, err := c.GetMany(ctx, keys, func(context.Context, []string) (map[string]product, error) { return nil, errNoBatchLoad })
+				found, err := c.GetMany(ctx, keys, func(context.Context, []string) (map[string]product, error) {
+					return nil, errNoBatchLoad
+				})
 				return len(found), err
 			},
 		}
@@ -132,7 +134,8 @@ func goRedisCache(autoPipeline bool) func(*setup) reader {
 		c := rediscache.New(options)
 		return reader{get: func(ctx context.Context, r *row) (int, error) {
 			var p product
-			err := c.Once(&rediscache.Item{Ctx: ctx, Key: r.key, Value: &p, TTL: ttl, Do: func(*rediscache.Item) (any, error) { return r.load(ctx) }})
+			err := c.Once(&rediscache.Item{Ctx: ctx, Key: r.key, Value: &p, TTL: ttl,
+				Do: func(*rediscache.Item) (any, error) { return r.load(ctx) }})
 			return p.ID, err
 		}}
 	}

@@ -79,7 +79,9 @@ func compare() {
 	must(err)
 	servers := map[bool]func() *testserver.Redis{}
 	for cluster, mode := range map[bool]redisconn.Mode{false: redisconn.Standalone, true: redisconn.Cluster} {
-		servers[cluster] = sync.OnceValue(func() *testserver.Redis { return testserver.StartRedis(&scope, testserver.RedisOptions{Mode: mode}) })
+		servers[cluster] = sync.OnceValue(func() *testserver.Redis {
+			return testserver.StartRedis(&scope, testserver.RedisOptions{Mode: mode})
+		})
 	}
 	for _, s := range scenarios {
 		var entries []*entry

@@ -97,7 +97,8 @@ func (b *bench) race(keys int, pass time.Duration, contenders ...contender) time
 			slowest = fmt.Sprintf("%.1f", slices.Max(slow[i]).Seconds()*1000)
 		}
 		over := slices.DeleteFunc(slow[i], func(d time.Duration) bool { return d <= 2*time.Millisecond })
-		fmt.Fprintf(b.table, "%d\t%s\t%.2f\t%.2f\t%d\t%s\n", keys, c.name, median.Seconds(), median.Seconds()/pass.Seconds(), len(over), slowest)
+		fmt.Fprintf(b.table, "%d\t%s\t%.2f\t%.2f\t%d\t%s\n",
+			keys, c.name, median.Seconds(), median.Seconds()/pass.Seconds(), len(over), slowest)
 	}
 	return pass
 }

@@ -58,7 +58,8 @@ func (p *pass) watchPod(ctx context.Context, job *batchv1.Job, pods []corev1.Pod
 func podObstacle(pod *corev1.Pod) *report.Problem {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
-			return report.Waiting("PodUnschedulable", "No node can take the worker's pod; check spec.job, or add capacity: %s", condition.Message)
+			return report.Waiting("PodUnschedulable",
+				"No node can take the worker's pod; check spec.job, or add capacity: %s", condition.Message)
 		}
 	}
 	switch waiting := workerState(pod).Waiting; {
@@ -118,6 +119,7 @@ func describeExit(pod *corev1.Pod) string {
 	case ended.Reason == "OOMKilled":
 		return "the worker ran out of memory; raise spec.job.resources.limits.memory"
 	default:
-		return fmt.Sprintf("the worker exited with status %d and no result; see: kubectl -n %s logs %s", ended.ExitCode, pod.Namespace, pod.Name)
+		return fmt.Sprintf("the worker exited with status %d and no result; see: kubectl -n %s logs %s",
+			ended.ExitCode, pod.Namespace, pod.Name)
 	}
 }

@@ -28,7 +28,8 @@ const (
 
 // errStale says that the cache is behind, in the form that a refused write would.
 func errStale(w *v1alpha1.CacheWarmup) error {
-	return apierrors.NewConflict(v1alpha1.GroupVersion.WithResource("cachewarmups").GroupResource(), w.Name, errors.New("the cache is behind"))
+	return apierrors.NewConflict(v1alpha1.GroupVersion.WithResource("cachewarmups").GroupResource(),
+		w.Name, errors.New("the cache is behind"))
 }
 
 // follow looks after the active run. It returns nil once the run has ended, and otherwise what the run is doing.

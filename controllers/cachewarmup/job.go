@@ -62,7 +62,9 @@ func newJob(warmup *v1alpha1.CacheWarmup, in inputs, image string) (*batchv1.Job
 	if err != nil {
 		return nil, err
 	}
-	own := labels.Set{v1alpha1.RoleLabel: v1alpha1.RoleWorker, v1alpha1.WarmupLabel: warmup.Name, runLabel: strconv.FormatInt(run.Number, 10)}
+	own := labels.Set{
+		v1alpha1.RoleLabel: v1alpha1.RoleWorker, v1alpha1.WarmupLabel: warmup.Name, runLabel: strconv.FormatInt(run.Number, 10),
+	}
 	owner := metav1.NewControllerRef(warmup, v1alpha1.GroupVersion.WithKind("CacheWarmup"))
 	// An API server that checks the rights behind owner references refuses a blocking one until it has learnt the
 	// owner's kind, which would fail the first run after an install.

@@ -24,7 +24,8 @@ type schedule struct {
 func parseSchedule(triggers v1alpha1.Triggers, now time.Time) (schedule, error) {
 	zone, err := time.LoadLocation(triggers.TimeZone)
 	if err != nil || triggers.TimeZone == "Local" {
-		return schedule{}, report.Stalled("InvalidSchedule", "triggers.timeZone %q is not an IANA name such as Europe/Berlin", triggers.TimeZone)
+		return schedule{}, report.Stalled("InvalidSchedule",
+			"triggers.timeZone %q is not an IANA name such as Europe/Berlin", triggers.TimeZone)
 	}
 	parsed, err := cron.ParseStandard(triggers.Schedule)
 	fields, fiveFields := parsed.(*cron.SpecSchedule)
@@ -104,5 +105,6 @@ func (p *pass) reportScheduleGap(ttl policy.Policy) {
 			"Up to %s pass between runs, but keys are fresh for only %s; run more often, or raise the policy's ttl", gap, ttl.TTL))
 		return
 	}
-	p.report.Set(v1alpha1.ConditionScheduleCoversTTL, metav1.ConditionTrue, "GapWithinTTL", "Each run comes before the keys of the last expire")
+	p.report.Set(v1alpha1.ConditionScheduleCoversTTL, metav1.ConditionTrue, "GapWithinTTL",
+		"Each run comes before the keys of the last expire")
 }

@@ -46,7 +46,8 @@ func lastNumber(warmup *v1alpha1.CacheWarmup) int64 {
 // siblings returns the warm-ups that load into a target. They belong to the cache and must not be changed.
 func siblings(ctx context.Context, cached client.Reader, namespace string, target v1alpha1.Name) ([]v1alpha1.CacheWarmup, error) {
 	var list v1alpha1.CacheWarmupList
-	err := cached.List(ctx, &list, client.InNamespace(namespace), client.MatchingFields{ByTarget: string(target)}, client.UnsafeDisableDeepCopy)
+	err := cached.List(ctx, &list,
+		client.InNamespace(namespace), client.MatchingFields{ByTarget: string(target)}, client.UnsafeDisableDeepCopy)
 	return slices.DeleteFunc(list.Items, func(w v1alpha1.CacheWarmup) bool {
 		return w.Spec.TargetRef.Name != target || !w.DeletionTimestamp.IsZero()
 	}), err

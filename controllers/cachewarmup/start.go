@@ -77,7 +77,8 @@ func (p *pass) launch(ctx context.Context, in inputs) error {
 		}
 	}
 	if err != nil {
-		p.end(v1alpha1.OutcomeFailed, "JobRefused", fmt.Sprintf("its Job cannot be created; check spec.job and the namespace's quota: %s", err))
+		p.end(v1alpha1.OutcomeFailed, "JobRefused",
+			fmt.Sprintf("its Job cannot be created; check spec.job and the namespace's quota: %s", err))
 		return idle(p.warmup, nil)
 	}
 	run.Launched = true
@@ -113,7 +114,8 @@ func (p *pass) relaunch(ctx context.Context) error {
 // deleteEarlierJobs leaves only the last run's Job, for its logs.
 func (p *pass) deleteEarlierJobs(ctx context.Context) error {
 	var jobs batchv1.JobList
-	if err := p.client.List(ctx, &jobs, client.InNamespace(p.warmup.Namespace), client.MatchingFields{watch.ByOwner: string(p.warmup.UID)}); err != nil {
+	err := p.client.List(ctx, &jobs, client.InNamespace(p.warmup.Namespace), client.MatchingFields{watch.ByOwner: string(p.warmup.UID)})
+	if err != nil {
 		return err
 	}
 	for i := range jobs.Items {

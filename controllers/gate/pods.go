@@ -42,7 +42,9 @@ func state(pod *corev1.Pod, warmup string) corev1.ConditionStatus {
 }
 
 // set patches only its own condition, and so cannot undo the kubelet's. It leaves pod alone.
-func set(ctx context.Context, c client.Client, pod *corev1.Pod, warmup string, status corev1.ConditionStatus, reason, message string) error {
+func set(ctx context.Context, c client.Client, pod *corev1.Pod, warmup string,
+	status corev1.ConditionStatus, reason, message string,
+) error {
 	changed := pod.DeepCopy()
 	condition := corev1.PodCondition{
 		Type: corev1.PodConditionType(v1alpha1.GatePrefix + warmup), Status: status,

@@ -53,13 +53,15 @@ func Setup(ctx context.Context, mgr manager.Manager) error {
 		For(&v1alpha1.CacheWarmup{}).
 		Watches(&v1alpha1.RedisTarget{}, watch.Referrers(r.client, &v1alpha1.CacheWarmupList{}, cachewarmup.ByTarget),
 			builder.WithPredicates(watch.TargetChanged)).
-		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, pod client.Object) (requests []reconcile.Request) {
-			for _, name := range closed(pod) {
-				requests = append(requests, reconcile.Request{NamespacedName: types.NamespacedName{Namespace: pod.GetNamespace(), Name: name}})
-			}
-			return requests
-		})).
+		Watches(&corev1.Pod{}, handler.EnqueueRequestsFromMapFunc(closedGates)).
 		Complete(r)
+}
+
+func closedGates(_ context.Context, pod client.Object) (requests []reconcile.Request) {
+	for _, name := range Closed(pod.(*corev1.Pod)) {
+		requests = append(requests, reconcile.Request{NamespacedName: types.NamespacedName{Namespace: pod.GetNamespace(), Name: name}})
+	}
+	return requests
 }
 
 func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (reconcile.Result, error) {
@@ -103,7 +105,9 @@ func (r *reconciler) observe(ctx context.Context, key types.NamespacedName) (*v1
 }
 
 // apply opens or holds each pod's gate, oldest first, and returns how soon one that is held may open.
-func (r *reconciler) apply(ctx context.Context, key types.NamespacedName, v verdict, settings v1alpha1.Gate, pods []corev1.Pod) (time.Duration, error) {
+func (r *reconciler) apply(ctx context.Context, key types.NamespacedName,
+	v verdict, settings v1alpha1.Gate, pods []corev1.Pod,
+) (time.Duration, error) {
 	var (
 		now, waits, errs = time.Now(), []time.Duration(nil), []error(nil)
 		pause            = resolve.Duration(settings.ReleaseInterval)
@@ -127,7 +131,8 @@ func (r *reconciler) apply(ctx context.Context, key types.NamespacedName, v verd
 			waits = append(waits, wait)
 		case wait > 0:
 			waits = append(waits, wait)
-			errs = append(errs, set(ctx, r.client, pod, key.Name, corev1.ConditionFalse, v1alpha1.ReasonWarming, "Waiting for the cache to be warm"))
+			errs = append(errs,
+				set(ctx, r.client, pod, key.Name, corev1.ConditionFalse, v1alpha1.ReasonWarming, "Waiting for the cache to be warm"))
 		case v.hold:
 			errs = append(errs, Open(ctx, r.client, pod, key.Name, "Timeout", "The cache was not warm within gate.timeout"))
 		default:

@@ -62,11 +62,13 @@ func (g Guard) Check(ctx context.Context, kind, namespace string, name v1alpha1.
 	label := fmt.Sprintf("kubectl -n %s label --overwrite %s %s %s=true", namespace, strings.ToLower(kind), name, v1alpha1.AllowLabel)
 	switch err := g.live.Get(ctx, client.ObjectKey{Namespace: namespace, Name: string(name)}, object); {
 	case apierrors.IsNotFound(err):
-		return report.Stalled(kind+"NotFound", "%s %s does not exist; create it, and allow it with: %s", kind, name, label).RecheckAfter(recheck)
+		return report.Stalled(kind+"NotFound",
+			"%s %s does not exist; create it, and allow it with: %s", kind, name, label).RecheckAfter(recheck)
 	case err != nil:
 		return fmt.Errorf("reading %s %s: %w", kind, name, err)
 	case object.Labels[v1alpha1.AllowLabel] != "true":
-		return report.Stalled(kind+"NotAllowed", "%s %s is not open to Snowfence; allow it with: %s", kind, name, label).RecheckAfter(recheck)
+		return report.Stalled(kind+"NotAllowed",
+			"%s %s is not open to Snowfence; allow it with: %s", kind, name, label).RecheckAfter(recheck)
 	}
 	return nil
 }

@@ -64,7 +64,8 @@ func (r *reconciler) applyConfigMap(ctx context.Context, object *v1alpha1.TTLPol
 	wanted.Data, wanted.BinaryData = data, nil
 	metav1.SetMetaDataLabel(&wanted.ObjectMeta, v1alpha1.RoleLabel, v1alpha1.RolePolicy)
 	// A blocking reference can be refused just after an install, until the API server has learnt the owner's kind.
-	if err := controllerutil.SetControllerReference(object, wanted, r.client.Scheme(), controllerutil.WithBlockOwnerDeletion(false)); err != nil {
+	err = controllerutil.SetControllerReference(object, wanted, r.client.Scheme(), controllerutil.WithBlockOwnerDeletion(false))
+	if err != nil {
 		return false, err
 	}
 
@@ -108,7 +109,8 @@ func (r *reconciler) ownConfigMap(ctx context.Context, object *v1alpha1.TTLPolic
 // deleteRenamed removes what the policy published under earlier names, which would otherwise go stale in silence.
 func (r *reconciler) deleteRenamed(ctx context.Context, object *v1alpha1.TTLPolicy) error {
 	var owned corev1.ConfigMapList
-	if err := r.client.List(ctx, &owned, client.InNamespace(object.Namespace), client.MatchingFields{watch.ByOwner: string(object.UID)}); err != nil {
+	err := r.client.List(ctx, &owned, client.InNamespace(object.Namespace), client.MatchingFields{watch.ByOwner: string(object.UID)})
+	if err != nil {
 		return err
 	}
 	for i := range owned.Items {

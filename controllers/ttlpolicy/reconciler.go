@@ -104,7 +104,8 @@ func (r *reconciler) publish(ctx context.Context, rep *report.Report, object *v1
 		return err
 	}
 	object.Status.Consumers = int32(published.Consumers)
-	rep.Set(v1alpha1.ConditionReady, metav1.ConditionTrue, "Published", fmt.Sprintf("ConfigMap %s holds the policy", object.ConfigMapName()))
+	rep.Set(v1alpha1.ConditionReady, metav1.ConditionTrue, "Published",
+		fmt.Sprintf("ConfigMap %s holds the policy", object.ConfigMapName()))
 	reportBudget(rep, object, published)
 	if written {
 		// A pod annotated now could be refreshed before its kubelet has the new data. The write's own event comes back here.

@@ -32,7 +32,8 @@ func (r Reading) MarshalText() ([]byte, error) { return []byte(r.String()), nil 
 
 // UnmarshalText reads what MarshalText wrote.
 func (r *Reading) UnmarshalText(text []byte) error {
-	if _, err := fmt.Sscanf(string(text), readingFormat, &r.Slot, &r.Slots, &r.Keys, &r.Node, &r.Server, &r.History, &r.Flushes); err != nil {
+	_, err := fmt.Sscanf(string(text), readingFormat, &r.Slot, &r.Slots, &r.Keys, &r.Node, &r.Server, &r.History, &r.Flushes)
+	if err != nil {
 		return fmt.Errorf("shard reading %q: %w", text, err)
 	}
 	return nil

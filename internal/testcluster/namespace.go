@@ -87,7 +87,8 @@ func (n *Namespace) Patch(name string, object client.Object, patch string) {
 // Secret applies a Secret that Snowfence is allowed to use.
 func (n *Namespace) Secret(name string, data map[string]string) {
 	n.t.Helper()
-	n.Apply(`{apiVersion: v1, kind: Secret, metadata: {name: %s, labels: {%s: "true"}}, stringData: %s}`, name, v1alpha1.AllowLabel, n.json(data))
+	n.Apply(`{apiVersion: v1, kind: Secret, metadata: {name: %s, labels: {%s: "true"}}, stringData: %s}`,
+		name, v1alpha1.AllowLabel, n.json(data))
 }
 
 // Target applies a RedisTarget that is probed every second, and a Secret of the same name.
@@ -99,7 +100,8 @@ func (n *Namespace) Target(name string, config redisconn.Config) {
 			return nil
 		}
 		secret[key] = credentials.Password
-		return &v1alpha1.Auth{Username: credentials.Username, PasswordSecretRef: &v1alpha1.KeyReference{Name: v1alpha1.Name(name), Key: key}}
+		ref := &v1alpha1.KeyReference{Name: v1alpha1.Name(name), Key: key}
+		return &v1alpha1.Auth{Username: credentials.Username, PasswordSecretRef: ref}
 	}
 	spec := v1alpha1.RedisTargetSpec{
 		Mode: string(config.Mode), Database: int32(config.Database), Auth: auth("password", config.Auth), Interval: "1s",
@@ -129,7 +131,9 @@ func (n *Namespace) json(value any) []byte {
 
 // Await reads the named object into object until the status of its current generation has the condition, which it
 // returns. An empty reason matches any.
-func (n *Namespace) Await(name string, object report.Object, conditionType string, status metav1.ConditionStatus, reason string) metav1.Condition {
+func (n *Namespace) Await(name string, object report.Object,
+	conditionType string, status metav1.ConditionStatus, reason string,
+) metav1.Condition {
 	n.t.Helper()
 	var found *metav1.Condition
 	testserver.Eventually(n.t, fmt.Sprintf("%s to have %s=%s %s", name, conditionType, status, reason), func() error {
@@ -138,7 +142,8 @@ func (n *Namespace) Await(name string, object report.Object, conditionType strin
 		}
 		shared := object.SharedStatus()
 		found = meta.FindStatusCondition(shared.Conditions, conditionType)
-		if shared.ObservedGeneration != object.GetGeneration() || found == nil || found.Status != status || reason != "" && found.Reason != reason {
+		if shared.ObservedGeneration != object.GetGeneration() ||
+			found == nil || found.Status != status || reason != "" && found.Reason != reason {
 			return fmt.Errorf("generation %d has the status %s", object.GetGeneration(), n.json(shared))
 		}
 		return nil

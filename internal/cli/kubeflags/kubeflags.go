@@ -80,7 +80,8 @@ func (f *Flags) Names(list client.ObjectList) cobra.CompletionFunc {
 // Explain replaces the error that a cluster without Snowfence's kinds gives, and returns any other as it is.
 func Explain(err error) error {
 	if meta.IsNoMatchError(err) {
-		return errors.New("this cluster does not have Snowfence's custom resource definitions; install Snowfence, or choose another --context")
+		return errors.New("this cluster does not have Snowfence's custom resource definitions; " +
+			"install Snowfence, or choose another --context")
 	}
 	return err
 }

@@ -49,7 +49,8 @@ func New() *cobra.Command {
 	flags.BoolVar(&options.LeaderElection, "leader-elect", false, "elect a leader, so that several replicas may run")
 	flags.StringVar(&options.MetricsAddress, "metrics-bind-address", "0", "where to serve metrics, such as :8443; 0 serves none")
 	flags.BoolVar(&options.MetricsSecure, "metrics-secure", true, "serve metrics over HTTPS, to callers whom RBAC allows to get /metrics")
-	flags.StringVar(&options.ProbeAddress, "health-probe-bind-address", "0", "where to serve /healthz and /readyz, such as :8081; 0 serves none")
+	flags.StringVar(&options.ProbeAddress, "health-probe-bind-address", "0",
+		"where to serve /healthz and /readyz, such as :8081; 0 serves none")
 	flags.TextVar(&level, "log-level", slog.LevelInfo, "debug, info, warn or error")
 	return cmd
 }

@@ -22,7 +22,8 @@ import (
 //
 // It watches from the request on, and so sees every status. Polling could miss a failure that a retry soon replaces.
 func follow(ctx context.Context, cluster client.WithWatch, warmup *v1alpha1.CacheWarmup, stderr io.Writer) (*v1alpha1.Run, error) {
-	watcher, err := toolswatch.NewRetryWatcherWithContext(ctx, warmup.ResourceVersion, watchOne(cluster, client.ObjectKeyFromObject(warmup)))
+	watcher, err := toolswatch.NewRetryWatcherWithContext(ctx, warmup.ResourceVersion,
+		watchOne(cluster, client.ObjectKeyFromObject(warmup)))
 	if err != nil {
 		return nil, err
 	}
@@ -59,7 +60,8 @@ func follow(ctx context.Context, cluster client.WithWatch, warmup *v1alpha1.Cach
 			return nil, shown.failure()
 		case event := <-watcher.ResultChan(): // closed when ctx ends
 			if ctx.Err() != nil {
-				return nil, fmt.Errorf("stopped waiting: %w; the request stands, and snowfence status shows how it goes on", context.Cause(ctx))
+				return nil, fmt.Errorf("stopped waiting: %w; the request stands, and snowfence status shows how it goes on",
+					context.Cause(ctx))
 			}
 			if warmup, err = changed(event); err != nil {
 				return nil, err

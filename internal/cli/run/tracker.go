@@ -48,7 +48,8 @@ func (t *tracker) observe(warmup *v1alpha1.CacheWarmup) (stage, error) {
 	case t.request != "" && last != nil && last.Request == t.request:
 		t.run = last
 	case annotation == "" || last != nil && last.Request == annotation:
-		return stage{}, errors.New("the request was withdrawn before the run started: something reset the annotation " + v1alpha1.RunAnnotation)
+		return stage{}, errors.New("the request was withdrawn before the run started: something reset the annotation " +
+			v1alpha1.RunAnnotation)
 	case warmup.Spec.Suspend:
 		return stage{}, errors.New("the warm-up was suspended before the run started; the request stands until it is resumed")
 	default:

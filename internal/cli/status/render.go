@@ -147,7 +147,8 @@ func progress(run *v1alpha1.Run, now time.Time) string {
 		return fmt.Sprintf("%s %s %s", name, strings.ToLower(string(run.Outcome)), ago(run.EndTime.Time, now))
 	}
 	elapsed := max(now.Sub(run.StartTime.Time), time.Second)
-	return fmt.Sprintf("%s running for %s, %s rows/s", name, duration.HumanDuration(elapsed), chart.Count(run.Read/int64(elapsed.Seconds())))
+	return fmt.Sprintf("%s running for %s, %s rows/s",
+		name, duration.HumanDuration(elapsed), chart.Count(run.Read/int64(elapsed.Seconds())))
 }
 
 // ago allows for a clock that is behind the cluster's.
@@ -163,7 +164,8 @@ func verdict(status v1alpha1.Status, conditionType string) string {
 // noteConditions notes each condition that is not at rest, unless a note already says the same.
 func (r *row) noteConditions(status v1alpha1.Status) {
 	if status.ObservedGeneration != r.Generation {
-		r.notes = append(r.notes, "The operator has not seen the current spec. If this lasts, check that it is running and watches this namespace")
+		r.notes = append(r.notes,
+			"The operator has not seen the current spec. If this lasts, check that it is running and watches this namespace")
 	}
 	for _, c := range status.Conditions {
 		atRest := c.Status == metav1.ConditionTrue && c.Type != v1alpha1.ConditionStalled && c.Type != v1alpha1.ConditionReconciling
