@@ -47,6 +47,7 @@ type Cache[V any] struct {
 	redis         *batch.Client
 	leases        *leases
 	origin        *origin
+	gatherer      *gatherer[V]
 	invalidations *invalidations
 	observer      *observer
 
@@ -87,6 +88,7 @@ func New[V any](rdb redis.UniversalClient, source *policy.Source, options Option
 	c.ctx, c.stop = context.WithCancel(context.Background())
 	c.leases = newLeases(c.redis)
 	c.origin = newOrigin(c.observer)
+	c.gatherer = newGatherer(options.LoadMany)
 	c.invalidations = newInvalidations(c.redis, rdb, p.Name, options.RedisTimeout, c.observer)
 	c.apply(p)
 	if err := c.observer.register(options.Registerer, c.gauges(source)); err != nil {
@@ -108,7 +110,8 @@ func checkArguments(rdb redis.UniversalClient, source *policy.Source) error {
 		return errors.New("cache: the Redis client is nil")
 	}
 	if _, ok := rdb.(*redis.Ring); ok {
-		return errors.New("cache: a redis.Ring may put a key and its lease on different servers; use a standalone, Sentinel or Cluster client")
+		return errors.New("cache: a redis.Ring may put a key and its lease on different servers; " +
+			"use a standalone, Sentinel or Cluster client")
 	}
 	if source == nil {
 		return errors.New("cache: the policy source is nil; get one from policy.Watch or policy.Static")

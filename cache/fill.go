@@ -58,7 +58,7 @@ func (j job[V]) fill(flights []*flight[V], started time.Duration) {
 		if ours, waiting = j.claim(waiting, token, 0); len(ours) > 0 {
 			// Time spent on Redis or on another holder counts as queueing, or a call could queue once in each process.
 			patience := max(started+limits.MaxWait-local.Now(), limits.MaxWait/4)
-			j.loadAndStore(ours, j.origin.admit(j.ctx, patience))
+			j.loadInTurn(ours, patience)
 		}
 		if len(waiting) == 0 {
 			return

@@ -75,7 +75,8 @@ func newObserver(name string, logger *slog.Logger) *observer {
 
 // counter starts every series at zero, so that its first increase shows in a rate.
 func (o *observer) counter(name, help string, outcomes ...string) *prometheus.CounterVec {
-	vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + name, Help: help, ConstLabels: o.labels}, []string{"outcome"})
+	vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: metricPrefix + name, Help: help, ConstLabels: o.labels},
+		[]string{"outcome"})
 	for _, outcome := range outcomes {
 		vec.WithLabelValues(outcome)
 	}
@@ -92,6 +93,7 @@ func (c *Cache[V]) gauges(source *policy.Source) []gauge {
 	return []gauge{
 		{"loads_in_flight", "Loads that hold a place in the budget.", func() int { n, _ := c.origin.budget.Usage(); return n }},
 		{"loads_queued", "Loads that wait for a place in the budget.", func() int { _, n := c.origin.budget.Usage(); return n }},
+		{"keys_gathered", "Keys in the queued loads, with Options.LoadMany.", c.gatherer.waiting},
 		{"load_limit", "This process's share of origin.maxConcurrent.", func() int { return c.Policy().Share().MaxConcurrent }},
 		{"origin_breaker_open", "1 while loads are shed because they keep failing.", func() int {
 			return one[c.origin.breaker.State() != gobreaker.StateClosed]

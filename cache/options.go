@@ -25,6 +25,13 @@ type Options[V any] struct {
 	// If no caller ever changes a value, Clone may return its argument. Other types are copied, and do not need it.
 	Clone func(V) V
 
+	// LoadMany, if set, loads the misses of different calls together when they have to queue for the budget: up to 100 keys,
+	// as one load. It follows the rules for the loader of [Cache.GetMany], and its error fails all of those calls.
+	//
+	// It runs in place of their own loaders, and its context has none of their values. So set it only if the key alone
+	// decides the value.
+	LoadMany func(ctx context.Context, keys []string) (map[string]V, error)
+
 	// Fallback answers a call that is shed, in place of [ErrOverloaded]. It runs in the caller's goroutine, outside the
 	// budget, so it must not query the origin. What it returns is never cached.
 	Fallback func(ctx context.Context, key string) (V, error)

@@ -13,12 +13,20 @@ import (
 // burstShare is the part of a second's loads that may start at once.
 const burstShare = 20
 
+// congestedShare is the part of its patience that the oldest waiter must have spent for the queue to count as congested.
+const congestedShare = 4
+
+type waiter struct {
+	admitted    chan struct{}
+	congestedAt time.Time
+}
+
 // Budget is safe for concurrent use. The zero value admits nothing until Resize is called.
 type Budget struct {
 	mu        sync.Mutex
 	limit     int
 	inFlight  int
-	waiters   list.List // of chan struct{}, oldest first
+	waiters   list.List // of waiter, oldest first
 	perSecond int
 	pace      *rate.Limiter // nil if there is no limit on the rate
 }
@@ -51,20 +59,20 @@ func (b *Budget) Resize(concurrent, perSecond int) {
 func (b *Budget) Acquire(ctx context.Context, patience time.Duration) bool {
 	b.mu.Lock()
 	pace := b.pace
-	var waiter *list.Element
+	var place *list.Element
 	if b.inFlight < b.limit {
 		b.inFlight++
 	} else {
-		waiter = b.waiters.PushBack(make(chan struct{}))
+		place = b.waiters.PushBack(waiter{make(chan struct{}), time.Now().Add(patience / congestedShare)})
 	}
 	b.mu.Unlock()
-	if waiter == nil && (pace == nil || pace.Allow()) {
+	if place == nil && (pace == nil || pace.Allow()) {
 		return true
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
-	if waiter != nil && !b.await(ctx, waiter) {
+	if place != nil && !b.await(ctx, place) {
 		return false
 	}
 	// The rate comes second: turns taken while queueing for a slot would bunch up when several slots came free.
@@ -75,8 +83,8 @@ func (b *Budget) Acquire(ctx context.Context, patience time.Duration) bool {
 	return true
 }
 
-func (b *Budget) await(ctx context.Context, waiter *list.Element) bool {
-	admitted := waiter.Value.(chan struct{})
+func (b *Budget) await(ctx context.Context, place *list.Element) bool {
+	admitted := place.Value.(waiter).admitted
 	select {
 	case <-admitted:
 		return true
@@ -89,7 +97,7 @@ func (b *Budget) await(ctx context.Context, waiter *list.Element) bool {
 		b.inFlight--
 		b.admit()
 	default:
-		b.waiters.Remove(waiter)
+		b.waiters.Remove(place)
 	}
 	return false
 }
@@ -131,9 +139,15 @@ func (b *Budget) Usage() (inFlight, queued int) {
 	return b.inFlight, b.waiters.Len()
 }
 
+// admit serves the oldest waiter, or the newest while the queue is congested. Under lasting overload some must be shed either
+// way, but serving the oldest would make every load wait out its patience, and spend the budget on callers who have left.
 func (b *Budget) admit() {
 	for b.inFlight < b.limit && b.waiters.Len() > 0 {
 		b.inFlight++
-		close(b.waiters.Remove(b.waiters.Front()).(chan struct{}))
+		next := b.waiters.Front()
+		if time.Now().After(next.Value.(waiter).congestedAt) {
+			next = b.waiters.Back()
+		}
+		close(b.waiters.Remove(next).(waiter).admitted)
 	}
 }

@@ -91,3 +91,34 @@ func TestASmallerBudgetAdmitsInOrderOnceEnoughLoadsHaveEnded(t *testing.T) {
 		}
 	})
 }
+
+func TestUnderOverloadTheAdmittedHardlyWait(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const patience, work, arrivals = time.Second, 100 * time.Millisecond, 300
+		var b budget.Budget
+		b.Resize(1, 0)
+		waits := make(chan time.Duration, arrivals)
+		var wg sync.WaitGroup
+		for range arrivals {
+			wg.Go(func() {
+				if asked := time.Now(); b.Acquire(t.Context(), patience) {
+					waits <- time.Since(asked)
+					time.Sleep(work)
+					b.Release()
+				}
+			})
+			time.Sleep(work / 3)
+		}
+		wg.Wait()
+		close(waits)
+		prompt := 0
+		for wait := range waits {
+			if wait <= patience/4 {
+				prompt++
+			}
+		}
+		if prompt < arrivals/3 {
+			t.Errorf("%d loads started promptly, but there was room for %d", prompt, arrivals/3)
+		}
+	})
+}
