@@ -58,7 +58,7 @@ type RedisTargetSpec struct {
 	// +optional
 	TLS *TLS `json:"tls,omitempty"`
 	// How often health and data loss are probed.
-	// +kubebuilder:default="10s"
+	// +kubebuilder:default="5s"
 	// +kubebuilder:validation:XValidation:rule="!self.matches('^([0-9.]+(ms|s|m|h))+$') || duration(self) >= duration('1s')",message="must be 1s or more"
 	// +optional
 	Interval Duration `json:"interval,omitempty"`

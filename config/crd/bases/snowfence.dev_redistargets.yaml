@@ -153,7 +153,7 @@ spec:
                 minimum: 0
                 type: integer
               interval:
-                default: 10s
+                default: 5s
                 description: How often health and data loss are probed.
                 maxLength: 32
                 type: string
