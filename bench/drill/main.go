@@ -1,0 +1,101 @@
+// Drill stages cache avalanches, and compares how Snowfence and its peers come through them.
+//
+//	drill [-scenarios REGEXP] [-contenders REGEXP] [-out DIR]
+//
+// The contenders of a scenario run at the same time and get the same requests, each with its own Redis and its own
+// connections to PostgreSQL. Results are kept in DIR, and the tables and charts show all that are there, so a drill can be
+// run in parts. "-scenarios none" only draws them again.
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/snowfence/snowfence/internal/testserver"
+)
+
+var (
+	onlyScenarios  = flag.String("scenarios", "", "run only the scenarios that match this `regexp`")
+	onlyContenders = flag.String("contenders", "", "run only the contenders that match this `regexp`")
+	out            = flag.String("out", "bin/drill", "the `folder` for results and charts")
+	worker         = flag.String("worker", "bin/snowfence", "the `program` that Jobs run, which 'make build' makes")
+	seed           = flag.Uint64("seed", 1, "the seed of the traffic and the preload")
+	preloadTime    = flag.Duration("preload", 8*time.Second, "the time allowed for filling every Redis")
+
+	scope testserver.Scope
+)
+
+func main() {
+	flag.Parse()
+	defer scope.Close()
+	// All contenders share this heap, and a collection delays them all.
+	debug.SetGCPercent(400)
+	must(os.MkdirAll(*out, 0o750))
+	wantedScenario, err := regexp.Compile(*onlyScenarios)
+	must(err)
+	wantedContender, err := regexp.Compile(*onlyContenders)
+	must(err)
+	entered := slices.DeleteFunc(slices.Clone(contenders), func(c contender) bool { return !wantedContender.MatchString(c.name) })
+	if len(entered) == 0 {
+		scope.Fatalf("no contender matches %q", *onlyContenders)
+	}
+
+	servers := sync.OnceValue(func() *site { return openSite(entered) })
+	wrong := 0
+	for _, s := range scenarios {
+		results := readResults(s)
+		if wantedScenario.MatchString(s.name) {
+			fmt.Fprintf(os.Stderr, "Staging %q, with %s of traffic\n", s.name, lead+s.length)
+			for _, r := range servers().stage(s) {
+				results[r.Contender] = r
+				wrong += r.total().Wrong
+			}
+			data, err := json.Marshal(results)
+			must(err)
+			must(os.WriteFile(s.file("json"), data, 0o600))
+		}
+		if len(results) > 0 {
+			report(s, inOrder(results))
+			must(chart(s, inOrder(results)))
+		}
+	}
+	if wrong > 0 {
+		scope.Fatalf("%d answers were wrong", wrong)
+	}
+}
+
+func (s scenario) file(extension string) string { return filepath.Join(*out, s.name+"."+extension) }
+
+func readResults(s scenario) map[string]result {
+	results := map[string]result{}
+	if data, err := os.ReadFile(s.file("json")); !errors.Is(err, fs.ErrNotExist) {
+		must(err)
+		must(json.Unmarshal(data, &results))
+	}
+	return results
+}
+
+func inOrder(results map[string]result) (ordered []result) {
+	for _, c := range contenders {
+		if r, ok := results[c.name]; ok {
+			ordered = append(ordered, r)
+		}
+	}
+	return ordered
+}
+
+func must(err error) {
+	if err != nil {
+		scope.Fatalf("%v", err)
+	}
+}
