@@ -1,0 +1,156 @@
+# For promtool. TestAlertsFireWhenTheyShould takes rules.yaml out of config/prometheus/alerts.yaml.
+rule_files: [rules.yaml]
+evaluation_interval: 1m
+tests:
+  - name: a cliff fires in the half hour before it, unless it is flattened at once
+    interval: 1m
+    input_series:
+      - series: snowfence_policy_next_cliff_timestamp_seconds{namespace="shop", name="products"}
+        values: 3600+0x70
+      - series: snowfence_policy_next_cliff_timestamp_seconds{namespace="shop", name="flattened"}
+        values: _x38 3600 3600 stale
+    alert_rule_test:
+      - {eval_time: 29m, alertname: SnowfenceCliffAhead}
+      - eval_time: 40m
+        alertname: SnowfenceCliffAhead
+        exp_alerts:
+          - exp_labels: {namespace: shop, name: products, severity: warning}
+            exp_annotations:
+              summary: Many keys of TTLPolicy shop/products go stale together within half an hour.
+              runbook_url: https://github.com/snowfence/snowfence/blob/main/docs/monitoring.md#snowfencecliffahead
+      - {eval_time: 62m, alertname: SnowfenceCliffAhead}
+
+  - name: a cold cache fires across a change of leader, and a quick refill does not
+    interval: 1m
+    input_series:
+      - series: snowfence_warmup_cold{namespace="shop", name="products", pod="a"}
+        values: 1 1 1 stale
+      - series: snowfence_warmup_cold{namespace="shop", name="products", pod="b"}
+        values: _x3 1 1 1 1 0
+      - series: snowfence_warmup_cold{namespace="shop", name="refilled"}
+        values: 0 0 1 1 1 0 0 0
+    alert_rule_test:
+      - {eval_time: 4m, alertname: SnowfenceCacheCold}
+      - eval_time: 5m
+        alertname: SnowfenceCacheCold
+        exp_alerts:
+          - exp_labels: {namespace: shop, name: products, severity: critical}
+            exp_annotations:
+              summary: Redis has lost the data of CacheWarmup shop/products, and it has not been refilled.
+              runbook_url: https://github.com/snowfence/snowfence/blob/main/docs/monitoring.md#snowfencecachecold
+      - {eval_time: 7m, alertname: SnowfenceCacheCold}
+
+  - name: failing runs fire, unless a retry succeeds or the warm-up is suspended
+    interval: 1m
+    input_series:
+      - series: snowfence_warmup_consecutive_failures{namespace="shop", name="products"}
+        values: 1+1x12
+      - series: snowfence_warmup_suspended{namespace="shop", name="products"}
+        values: 0+0x12
+      - series: snowfence_warmup_consecutive_failures{namespace="shop", name="retried"}
+        values: 1 1 0+0x10
+      - series: snowfence_warmup_consecutive_failures{namespace="shop", name="paused"}
+        values: 3+0x12
+      - series: snowfence_warmup_suspended{namespace="shop", name="paused"}
+        values: 1+0x12
+    alert_rule_test:
+      - {eval_time: 9m, alertname: SnowfenceWarmupFailing}
+      - eval_time: 10m
+        alertname: SnowfenceWarmupFailing
+        exp_alerts:
+          - exp_labels: {namespace: shop, name: products, severity: warning}
+            exp_annotations:
+              summary: CacheWarmup shop/products is failing or cannot start.
+              runbook_url: https://github.com/snowfence/snowfence/blob/main/docs/monitoring.md#snowfencewarmupfailing
+
+  - name: a warm-up that cannot start fires
+    interval: 1m
+    input_series:
+      - series: snowfence_warmup_consecutive_failures{namespace="shop", name="products"}
+        values: 0+0x12
+      - series: snowfence_condition{namespace="shop", name="products", kind="CacheWarmup", type="Stalled", status="True", reason="SecretNotAllowed"}
+        values: 1+0x12
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: SnowfenceWarmupFailing
+        exp_alerts:
+          - exp_labels: {namespace: shop, name: products, severity: warning}
+            exp_annotations:
+              summary: CacheWarmup shop/products is failing or cannot start.
+              runbook_url: https://github.com/snowfence/snowfence/blob/main/docs/monitoring.md#snowfencewarmupfailing
+
+  - name: a lost quorum fires, and one dead sentinel does not
+    interval: 1m
+    input_series:
+      - series: snowfence_target_findings{namespace="shop", name="cache", code="NoQuorum"}
+        values: 1+0x12
+      - series: snowfence_target_findings{namespace="shop", name="sessions", code="DeadSentinel"}
+        values: 1+0x12
+    alert_rule_test:
+      - {eval_time: 9m, alertname: SnowfenceNoFailover}
+      - eval_time: 10m
+        alertname: SnowfenceNoFailover
+        exp_alerts:
+          - exp_labels: {namespace: shop, name: cache, severity: warning}
+            exp_annotations:
+              summary: RedisTarget shop/cache could not fail over if it lost a master.
+              runbook_url: https://github.com/snowfence/snowfence/blob/main/docs/monitoring.md#snowfencenofailover
+
+  - name: an outage fires even if its reason changes
+    interval: 1m
+    input_series:
+      - series: snowfence_condition{namespace="shop", name="cache", kind="RedisTarget", type="Ready", status="False", reason="ConnectionRefused"}
+        values: 1 stale
+      - series: snowfence_condition{namespace="shop", name="cache", kind="RedisTarget", type="Ready", status="False", reason="Loading"}
+        values: _ 1 1 1
+      - series: snowfence_condition{namespace="shop", name="sessions", kind="RedisTarget", type="Ready", status="True", reason="Connected"}
+        values: 1+0x3
+    alert_rule_test:
+      - {eval_time: 1m, alertname: SnowfenceRedisNotReady}
+      - eval_time: 2m
+        alertname: SnowfenceRedisNotReady
+        exp_alerts:
+          - exp_labels: {namespace: shop, name: cache, severity: critical}
+            exp_annotations:
+              summary: RedisTarget shop/cache is not ready, so its cache is neither watched nor refilled.
+              runbook_url: https://github.com/snowfence/snowfence/blob/main/docs/monitoring.md#snowfenceredisnotready
+
+  - name: shedding fires above one read in a hundred, fallbacks included
+    interval: 1m
+    input_series:
+      - series: snowfence_cache_requests_total{namespace="shop", policy="products", outcome="hit"}
+        values: 0+900x10
+      - series: snowfence_cache_requests_total{namespace="shop", policy="products", outcome="fallback"}
+        values: 0+60x10
+      - series: snowfence_cache_requests_total{namespace="shop", policy="products", outcome="overloaded"}
+        values: 0+40x10
+      - series: snowfence_cache_requests_total{namespace="shop", policy="users", outcome="hit"}
+        values: 0+1000x10
+      - series: snowfence_cache_requests_total{namespace="shop", policy="users", outcome="overloaded"}
+        values: 0+5x10
+      - series: snowfence_cache_requests_total{namespace="shop", policy="idle", outcome="overloaded"}
+        values: 0+0x10
+    alert_rule_test:
+      - {eval_time: 2m, alertname: SnowfenceCallersShed}
+      - eval_time: 8m
+        alertname: SnowfenceCallersShed
+        exp_alerts:
+          - exp_labels: {namespace: shop, policy: products, severity: critical}
+            exp_annotations:
+              summary: 10% of reads under policy shop/products are shed to protect the database.
+              runbook_url: https://github.com/snowfence/snowfence/blob/main/docs/monitoring.md#snowfencecallersshed
+
+  - name: no leader fires
+    interval: 1m
+    input_series:
+      - series: snowfence_leader
+        values: 1 1 stale
+    alert_rule_test:
+      - {eval_time: 6m, alertname: SnowfenceOperatorDown}
+      - eval_time: 7m
+        alertname: SnowfenceOperatorDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No Snowfence operator is leading, or none can be scraped. New pods with a readiness gate stay out of service.
+              runbook_url: https://github.com/snowfence/snowfence/blob/main/docs/monitoring.md#snowfenceoperatordown
