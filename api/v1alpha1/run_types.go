@@ -63,6 +63,9 @@ type Run struct {
 	Revision string `json:"revision"`
 	// The RedisTarget that it loads into.
 	Target Name `json:"target"`
+	// A digest of that target's addresses and database.
+	// +optional
+	Endpoint string `json:"endpoint,omitempty"`
 	// The generation of the spec that it started from.
 	Generation int64 `json:"generation"`
 	// The Job's name.
@@ -111,6 +114,9 @@ type Loaded struct {
 	Revision string `json:"revision"`
 	// The RedisTarget that it loaded into.
 	Target Name `json:"target"`
+	// A digest of the addresses and database at which the data was last seen.
+	// +optional
+	Endpoint string `json:"endpoint,omitempty"`
 	// When the last of its keys expires.
 	// +optional
 	ExpiresUntil *metav1.Time `json:"expiresUntil,omitempty"`

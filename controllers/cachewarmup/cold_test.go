@@ -136,6 +136,28 @@ func TestDoesNotRefillWhatIsStillThere(t *testing.T) {
 	}
 }
 
+func TestATargetThatIsPointedAtAnotherRedisIsFilled(t *testing.T) {
+	s := warmShop(t, testserver.RedisOptions{}, "")
+	alias := s.redis.Config
+	alias.Addresses = []string{fmt.Sprint("localhost:", s.redis.Masters[0].Port)}
+	s.Target("cache", alias)
+	s.expectNoRunAfter("products", 1)
+
+	s.redis = testserver.StartRedis(t, testserver.RedisOptions{})
+	s.must(s.redis.Client.Do(t.Context(), "debug", "populate", 10*rows).Err())
+	s.Target("cache", s.redis.Config)
+	s.expectOneRefill()
+	s.expectProducts()
+}
+
+func TestSaysWhenALossWouldGoUnseen(t *testing.T) {
+	s := warmShop(t, testserver.RedisOptions{}, "")
+	s.must(s.redis.Client.Do(t.Context(), "acl", "setuser", "default", "resetkeys", "~product:*").Err())
+	s.expectIn(s.await("products", "Stalled", "True", "RedisDenied"), "snowfence:*")
+	s.must(s.redis.Client.Do(t.Context(), "acl", "setuser", "default", "allkeys").Err())
+	s.awaitStatus("products", "only Ready", func(status v1alpha1.CacheWarmupStatus) bool { return len(status.Conditions) == 1 })
+}
+
 func TestTheCooldownOrOnColdFalseLeavesTheCacheCold(t *testing.T) {
 	s := warmShop(t, testserver.RedisOptions{}, "triggers: {cooldown: 1h}")
 	flush(s)

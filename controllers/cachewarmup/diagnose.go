@@ -1,6 +1,7 @@
 package cachewarmup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -19,23 +20,34 @@ const (
 	startRecheck = 3 * time.Second
 	// startTimeout frees the target's slot from a pod that cannot start.
 	startTimeout = 10 * time.Minute
+	// kubeletLag is how long after a pod's grace period its kubelet may take to report the end.
+	kubeletLag = 10 * time.Second
 )
 
 // watchPod says what the pod of an unfinished Job is doing, and ends a run that can get no further.
 func (p *pass) watchPod(ctx context.Context, job *batchv1.Job, pods []corev1.Pod) error {
 	var subject client.Object = job
 	var problem *report.Problem
+	// Between two pods of a run that has loaded rows, the Job's age says nothing about how long it has waited.
+	starting := len(pods) == 0 && p.warmup.Status.LastRun.Read == 0
 	if len(pods) > 0 {
 		pod := &pods[len(pods)-1]
 		switch state := workerState(pod); {
+		case state.Running != nil && p.abandoned(pod):
+			// The Job controller would wait for the node to come back.
+			p.end(v1alpha1.OutcomeFailed, "WorkerFailed", fmt.Sprintf("the node of pod %s does not answer", pod.Name))
+			return p.saveAndDelete(ctx, job)
 		case state.Running != nil:
+			if pod.DeletionTimestamp != nil {
+				p.report.RequeueAfter(startRecheck)
+			}
 			return report.Waiting(v1alpha1.ReasonWarming, "Job %s is loading", job.Name)
 		case state.Terminated != nil && sidecarRunning(pod) && pod.DeletionTimestamp == nil:
 			// The Job controller does not replace a pod that is still running.
 			p.end(v1alpha1.OutcomeFailed, "WorkerFailed", describeExit(pod))
 			return p.saveAndDelete(ctx, job)
 		case state.Terminated == nil && pod.Status.Phase != corev1.PodFailed:
-			subject, problem = pod, podObstacle(pod)
+			subject, problem, starting = pod, podObstacle(pod), true
 		}
 	}
 	waited := p.now.Sub(subject.GetCreationTimestamp().Time)
@@ -45,13 +57,18 @@ func (p *pass) watchPod(ctx context.Context, job *batchv1.Job, pods []corev1.Pod
 			return err
 		}
 	}
-	if problem == nil {
-		problem = report.Waiting(v1alpha1.ReasonWarming, "Job %s is starting", job.Name)
-	} else if waited >= startTimeout {
+	if waited >= startTimeout && (starting || problem != nil) {
+		problem = cmp.Or(problem, report.Stalled("PodCannotStart",
+			"its pod did not start within %s; see: kubectl -n %s get events", startTimeout, job.Namespace))
 		p.end(v1alpha1.OutcomeFailed, problem.Reason, problem.Message)
 		return p.saveAndDelete(ctx, job)
 	}
-	return problem.RecheckAfter(startRecheck)
+	return cmp.Or(problem, report.Waiting(v1alpha1.ReasonWarming, "Job %s is starting", job.Name)).RecheckAfter(startRecheck)
+}
+
+// abandoned reports a deleted pod whose kubelet has not confirmed its end in time.
+func (p *pass) abandoned(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp != nil && p.now.After(pod.DeletionTimestamp.Add(kubeletLag))
 }
 
 // podObstacle returns what a pod's own status says is keeping it from starting, or nil.
@@ -74,8 +91,8 @@ func podObstacle(pod *corev1.Pod) *report.Problem {
 	}
 }
 
-// obstacleInEvents finds the two causes that show in no status: a Job whose pod is refused, and a volume that will
-// not mount.
+// obstacleInEvents finds the two causes that show in no status: a Job whose pod is refused, and a pod whose
+// volumes or network cannot be set up.
 func (p *pass) obstacleInEvents(ctx context.Context, subject client.Object) (*report.Problem, error) {
 	var events corev1.EventList
 	err := p.live.List(ctx, &events, client.InNamespace(subject.GetNamespace()),
@@ -90,8 +107,8 @@ func (p *pass) obstacleInEvents(ctx context.Context, subject client.Object) (*re
 		case "FailedCreate":
 			problem = report.Stalled("PodRefused",
 				"Kubernetes refuses the worker's pod; change spec.job, or the namespace's quota or policy: %s", event.Message)
-		case "FailedMount", "FailedAttachVolume":
-			problem = report.Stalled("PodCannotStart", "The worker's pod cannot mount a volume: %s", event.Message)
+		case "FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox":
+			problem = report.Stalled("PodCannotStart", "The worker's pod cannot be set up: %s", event.Message)
 		case "SuccessfulCreate":
 			problem = nil
 		}

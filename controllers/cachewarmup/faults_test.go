@@ -80,6 +80,24 @@ func TestAFailedRefreshLeavesTheCacheReadyAndIsNotRetried(t *testing.T) {
 	s.edit("products", `{metadata: {annotations: {snowfence.dev/run: a}}, spec: {limits: {minRows: 100000}}}`)
 	s.await("products", "Stalled", "True", "TooFewRows")
 	s.expectNoRunAfter("products", 2)
+
+	// The failure does not stand in for a refill that has yet to be tried.
+	s.edit("products", `{metadata: {annotations: {snowfence.dev/run: b}}, spec: {triggers: {cooldown: 1h}}}`)
+	s.awaitRun("products", 3, v1alpha1.OutcomeFailed)
+	flush(s)
+	s.await("products", "Ready", "False", "Cold")
+	s.await("products", "Reconciling", "True", "Deferred")
+}
+
+func TestAWorkerOnADeadNodeFailsItsRun(t *testing.T) {
+	s := newShop(t, testserver.RedisOptions{})
+	s.declare("products", "triggers: {cooldown: 1h}")
+	pod := s.awaitPod(corev1.PodPending)
+	s.must(s.Client.SubResource("binding").Create(t.Context(), pod,
+		&corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: "dead"}}))
+	s.setContainers(pod, corev1.PodRunning, corev1.ContainerState{Running: &corev1.ContainerStateRunning{}})
+	s.must(s.Client.Delete(t.Context(), pod, client.GracePeriodSeconds(1)))
+	s.expectIn(s.awaitRun("products", 1, v1alpha1.OutcomeFailed).Error, "node")
 }
 
 func TestSaysWhyAPodCannotStart(t *testing.T) {

@@ -137,6 +137,7 @@ func (p *pass) dismissSidecars(ctx context.Context, job *batchv1.Job, pod *corev
 
 // saveAndDelete writes the status first, since the Job's pod is the only other record of how the run went.
 func (p *pass) saveAndDelete(ctx context.Context, job *batchv1.Job) error {
+	p.setReady(report.Waiting("Stopping", "Job %s is being stopped", job.Name))
 	if err := p.report.Save(ctx); err != nil {
 		return err
 	}
@@ -167,10 +168,7 @@ func (p *pass) stop(ctx context.Context, reason string, job *batchv1.Job, pods [
 		}
 		return stopping
 	}
-	// A pod on a node that has died stays as it is until long after its grace period.
-	if slices.ContainsFunc(pods, func(pod corev1.Pod) bool {
-		return workerState(&pod).Running != nil && (pod.DeletionTimestamp == nil || p.now.Before(pod.DeletionTimestamp.Time))
-	}) {
+	if slices.ContainsFunc(pods, func(pod corev1.Pod) bool { return workerState(&pod).Running != nil && !p.abandoned(&pod) }) {
 		return stopping
 	}
 	message := "spec.suspend was set"
@@ -195,7 +193,8 @@ func (p *pass) finish(result warmup.Result) {
 	}
 	p.end(v1alpha1.OutcomeSucceeded, "", strings.Join(result.FailedRows, "; "))
 	status.Loaded = &v1alpha1.Loaded{
-		Run: run.Number, Revision: run.Revision, Target: run.Target, ExpiresUntil: run.ExpiresUntil, Shards: formatReadings(result.Shards),
+		Run: run.Number, Revision: run.Revision, Target: run.Target, Endpoint: run.Endpoint,
+		ExpiresUntil: run.ExpiresUntil, Shards: formatReadings(result.Shards),
 	}
 }
 

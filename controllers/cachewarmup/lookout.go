@@ -62,7 +62,7 @@ func (l *lookout) Reconcile(ctx context.Context, request reconcile.Request) (rec
 		}
 		return reconcile.Result{}, err
 	}
-	watch := post{target: request.NamespacedName, config: config, interval: resolve.Duration(target.Spec.Interval)}
+	watch := post{target: request.NamespacedName, endpoint: endpoint(target), config: config, interval: resolve.Duration(target.Spec.Interval)}
 	l.tasks.Ensure(request.NamespacedName, watch, func(ctx context.Context, publish func(sightings)) { l.keepWatch(ctx, watch, publish) })
 	return reconcile.Result{}, nil
 }
@@ -70,6 +70,7 @@ func (l *lookout) Reconcile(ctx context.Context, request reconcile.Request) (rec
 // post is one target to watch.
 type post struct {
 	target   types.NamespacedName
+	endpoint string
 	config   redisconn.Config
 	interval time.Duration
 }
@@ -85,9 +86,10 @@ func (l *lookout) keepWatch(ctx context.Context, at post, publish func(sightings
 	for probe := true; ; {
 		warmups, err := siblings(ctx, l.client, at.target.Namespace, v1alpha1.Name(at.target.Name))
 		if err == nil {
-			seen, err = look(ctx, at.config, redisClient, warmups, seen, probe)
+			before := seen
+			seen, err = at.look(ctx, redisClient, warmups, before, probe)
 			publish(seen)
-			l.announce(ctx, warmups, seen)
+			l.announce(ctx, warmups, before, seen)
 		}
 		if err != nil {
 			// The target's own status reports an outage.
@@ -104,9 +106,9 @@ func (l *lookout) keepWatch(ctx context.Context, at post, publish func(sightings
 	}
 }
 
-func (l *lookout) announce(ctx context.Context, warmups []v1alpha1.CacheWarmup, seen sightings) {
+func (l *lookout) announce(ctx context.Context, warmups []v1alpha1.CacheWarmup, before, seen sightings) {
 	for i := range warmups {
-		if w, s := &warmups[i], seen[warmups[i].UID]; s.newlyCold(w) || s.drifted(w) || s.progressed(w) {
+		if w, s := &warmups[i], seen[warmups[i].UID]; s.newlyCold(w) || s.drifted(w) || s.progressed(w) || s.denied != before[w.UID].denied {
 			select {
 			case l.news <- event.GenericEvent{Object: w}:
 			case <-ctx.Done():
@@ -116,7 +118,7 @@ func (l *lookout) announce(ctx context.Context, warmups []v1alpha1.CacheWarmup, 
 }
 
 // look returns new sightings. Whatever it fails to see, or is not asked to probe, carries over from before.
-func look(ctx context.Context, config redisconn.Config, redisClient redis.UniversalClient,
+func (at post) look(ctx context.Context, redisClient redis.UniversalClient,
 	warmups []v1alpha1.CacheWarmup, before sightings, probe bool,
 ) (sightings, error) {
 	ctx, cancel := context.WithTimeout(ctx, lookTimeout)
@@ -137,21 +139,32 @@ func look(ctx context.Context, config redisconn.Config, redisClient redis.Univer
 		seen[w.UID] = s
 		// A cold verdict stands until the status has it: by the next probe, a sibling may have refilled the shard.
 		if probe && watched(w) && !s.newlyCold(w) {
-			load := cold.Load{Marker: cold.Marker{Name: string(w.UID), Run: w.Status.Loaded.Run}, Shards: s.Shards}
-			if !s.judges(w) {
+			load := cold.Load{Marker: cold.Marker{Name: string(w.UID), Run: w.Status.Loaded.Run}}
+			if s.judges(w) {
+				load.Shards = s.Shards
+			} else if w.Status.Loaded.Endpoint == at.endpoint {
 				load.Shards = parseReadings(w.Status.Loaded.Shards)
 			}
 			loads = append(loads, load)
 		}
 	}
 	if len(loads) > 0 {
-		verdicts, err := cold.Probe(ctx, config, redisClient, loads)
-		errs = append(errs, err)
-		for i, verdict := range verdicts {
-			s := seen[types.UID(loads[i].Name)]
-			s.Verdict, s.judged = verdict, loads[i].Run
-			seen[types.UID(loads[i].Name)] = s
-		}
+		errs = append(errs, at.judge(ctx, redisClient, loads, seen))
 	}
 	return seen, errors.Join(errs...)
+}
+
+// judge probes the loads, and enters the outcome in seen.
+func (at post) judge(ctx context.Context, redisClient redis.UniversalClient, loads []cold.Load, seen sightings) error {
+	verdicts, err := cold.Probe(ctx, at.config, redisClient, loads)
+	for i, load := range loads {
+		s := seen[types.UID(load.Name)]
+		if err == nil {
+			s.Verdict, s.judged, s.endpoint, s.denied = verdicts[i], load.Run, at.endpoint, ""
+		} else if redisconn.Denied(err) {
+			s.denied = redisconn.Describe(err)
+		}
+		seen[types.UID(load.Name)] = s
+	}
+	return err
 }

@@ -42,14 +42,19 @@ func readiness(warmup *v1alpha1.CacheWarmup, waitingFor error, now time.Time) me
 	return notReady
 }
 
-// failing reports whether the last attempt at the current spec has failed.
+// failing reports whether the last attempt at the current spec has failed. A refresh that began before a loss was no
+// attempt at the refill.
 func failing(warmup *v1alpha1.CacheWarmup) bool {
 	last := warmup.Status.LastRun
-	return last != nil && last.Outcome == v1alpha1.OutcomeFailed && last.Revision == revision(warmup)
+	if last == nil || last.Outcome != v1alpha1.OutcomeFailed || last.Revision != revision(warmup) {
+		return false
+	}
+	refresh := loadedAsSpecified(warmup) && last.Trigger != v1alpha1.TriggerCold
+	return !refresh || !lost(warmup) || last.StartTime.After(warmup.Status.Loaded.LostAt.Time)
 }
 
-// idle returns what there is to say of a warm-up that has no run due now.
-func idle(warmup *v1alpha1.CacheWarmup, scheduleErr error) error {
+// idle returns what there is to say of a warm-up that has no run due now, and perhaps some other fault.
+func idle(warmup *v1alpha1.CacheWarmup, fault error) error {
 	status := warmup.Status
 	next := "To run it again, " + askForRun
 	if status.NextRunTime != nil {
@@ -58,8 +63,8 @@ func idle(warmup *v1alpha1.CacheWarmup, scheduleErr error) error {
 	switch {
 	case failing(warmup):
 		return report.Stalled(status.LastRun.Reason, "Run %d failed: %s. %s", status.LastRun.Number, status.LastRun.Error, next)
-	case scheduleErr != nil:
-		return scheduleErr
+	case fault != nil:
+		return fault
 	case status.NextRunTime != nil && (lost(warmup) || !loadedAsSpecified(warmup)):
 		return report.Waiting(v1alpha1.ReasonDeferred, "%s", next)
 	default:

@@ -53,19 +53,25 @@ func (r *reconciler) Reconcile(ctx context.Context, request reconcile.Request) (
 	}
 	p := &pass{reconciler: r, warmup: warmup, report: r.reporter.Begin(warmup), now: time.Now()}
 	err := p.advance(ctx)
-	ready := readiness(warmup, err, p.now)
-	p.report.Set(v1alpha1.ConditionReady, ready.Status, ready.Reason, ready.Message)
-	if ready.Reason == v1alpha1.ReasonWarm && warmup.Status.Loaded.ExpiresUntil != nil {
-		p.report.RequeueAfter(warmup.Status.Loaded.ExpiresUntil.Sub(p.now))
-	}
+	p.setReady(err)
 	return p.report.Finish(ctx, err)
+}
+
+// setReady must come before every status write, since readiness gates act on each.
+func (p *pass) setReady(waitingFor error) {
+	ready := readiness(p.warmup, waitingFor, p.now)
+	p.report.Set(v1alpha1.ConditionReady, ready.Status, ready.Reason, ready.Message)
+	if ready.Reason == v1alpha1.ReasonWarm && p.warmup.Status.Loaded.ExpiresUntil != nil {
+		p.report.RequeueAfter(p.warmup.Status.Loaded.ExpiresUntil.Sub(p.now))
+	}
 }
 
 // advance moves the warm-up on as far as it can go now. Its error is what the warm-up is waiting for.
 func (p *pass) advance(ctx context.Context) error {
 	status := &p.warmup.Status
 	p.recordSighting()
-	if status.LastRun.Active() {
+	wasRunning := status.LastRun.Active()
+	if wasRunning {
 		if err := p.follow(ctx); err != nil {
 			return err
 		}
@@ -89,7 +95,7 @@ func (p *pass) advance(ctx context.Context) error {
 	}
 	p.reportScheduleGap(in.policy)
 	if due.trigger == "" || due.at.After(p.now) {
-		return idle(p.warmup, scheduleErr)
+		return idle(p.warmup, cmp.Or(scheduleErr, p.lookout.sighting(p.warmup).blindness(p.warmup)))
 	}
 
 	// Only a run that could start may queue, or it would hold up those behind it.
@@ -98,6 +104,10 @@ func (p *pass) advance(ctx context.Context) error {
 	}
 	if status.QueuedSince = queuedSince; queuedSince == nil {
 		status.QueuedSince = p.timestamp()
+	}
+	if wasRunning {
+		// The end of a run gets a status write of its own, or its counts would never be seen.
+		return report.Waiting(v1alpha1.ReasonQueued, "The next run is about to start")
 	}
 	return p.start(ctx, in, due.trigger)
 }
@@ -115,6 +125,6 @@ func (p *pass) recordSighting() {
 	case seen.newlyCold(p.warmup):
 		loaded.LostAt, loaded.Shards = p.timestamp(), nil
 	case seen.drifted(p.warmup):
-		loaded.Shards = formatReadings(seen.Shards)
+		loaded.Shards, loaded.Endpoint = formatReadings(seen.Shards), seen.endpoint
 	}
 }

@@ -1,7 +1,12 @@
 package cachewarmup
 
 import (
+	"fmt"
+
+	"k8s.io/utils/ptr"
+
 	"github.com/snowfence/snowfence/api/v1alpha1"
+	"github.com/snowfence/snowfence/controllers/report"
 	"github.com/snowfence/snowfence/internal/cold"
 	"github.com/snowfence/snowfence/internal/warmup"
 )
@@ -11,6 +16,10 @@ type sighting struct {
 	// Verdict is about the run numbered judged.
 	cold.Verdict
 	judged int64
+	// endpoint is where it was reached.
+	endpoint string
+	// denied is why Redis refuses the probe, if it does.
+	denied string
 	// counts is the progress of the run numbered running.
 	counts  warmup.Counts
 	running int64
@@ -31,7 +40,21 @@ func (s sighting) newlyCold(w *v1alpha1.CacheWarmup) bool { return s.judges(w) &
 
 // drifted reports that the readings in the status would mislead an operator that restarted now.
 func (s sighting) drifted(w *v1alpha1.CacheWarmup) bool {
-	return s.judges(w) && !s.Cold && cold.Drifted(parseReadings(w.Status.Loaded.Shards), s.Shards)
+	return s.judges(w) && !s.Cold && (s.endpoint != w.Status.Loaded.Endpoint || cold.Drifted(parseReadings(w.Status.Loaded.Shards), s.Shards))
+}
+
+// blindness returns the problem if a loss would go unseen although the target is up.
+func (s sighting) blindness(w *v1alpha1.CacheWarmup) error {
+	if s.denied == "" || !watched(w) {
+		return nil
+	}
+	return report.Stalled("RedisDenied", "A loss of data would go unseen; allow the Redis user DBSIZE and the keys snowfence:*: %s", s.denied)
+}
+
+// endpoint digests the settings that choose which data a target leads to.
+func endpoint(target *v1alpha1.RedisTarget) string {
+	spec := target.Spec
+	return digest(fmt.Append(nil, spec.Mode, spec.Addresses, spec.Database, ptr.Deref(spec.Sentinel, v1alpha1.Sentinel{}).MasterName), 8)
 }
 
 // progressed reports counts that the status does not show yet.

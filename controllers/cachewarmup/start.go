@@ -26,10 +26,8 @@ func (p *pass) start(ctx context.Context, in inputs, trigger v1alpha1.Trigger) e
 		return err
 	}
 	before := p.warmup.Status.DeepCopy()
-	run := p.beginRun(trigger)
-	starting := report.Waiting(v1alpha1.ReasonWarming, "Job %s is starting", run.Job)
-	ready := readiness(p.warmup, starting, p.now)
-	p.report.Set(v1alpha1.ConditionReady, ready.Status, ready.Reason, ready.Message)
+	run := p.beginRun(trigger, in.targets[0])
+	p.setReady(report.Waiting(v1alpha1.ReasonWarming, "Job %s is starting", run.Job))
 	if err := p.report.Save(ctx); err != nil {
 		p.slots.release(client.ObjectKeyFromObject(p.warmup))
 		p.warmup.Status = *before
@@ -39,7 +37,7 @@ func (p *pass) start(ctx context.Context, in inputs, trigger v1alpha1.Trigger) e
 }
 
 // beginRun records a new run, which serves the run annotation and the schedule too.
-func (p *pass) beginRun(trigger v1alpha1.Trigger) *v1alpha1.Run {
+func (p *pass) beginRun(trigger v1alpha1.Trigger, target *v1alpha1.RedisTarget) *v1alpha1.Run {
 	status := &p.warmup.Status
 	last := cmp.Or(status.LastRun, &v1alpha1.Run{})
 	run := &v1alpha1.Run{
@@ -48,6 +46,7 @@ func (p *pass) beginRun(trigger v1alpha1.Trigger) *v1alpha1.Run {
 		Request:    cmp.Or(p.warmup.Annotations[v1alpha1.RunAnnotation], last.Request),
 		Revision:   revision(p.warmup),
 		Target:     p.warmup.Spec.TargetRef.Name,
+		Endpoint:   endpoint(target),
 		Generation: p.warmup.Generation,
 		Job:        jobName(p.warmup, last.Number+1),
 		StartTime:  *p.timestamp(),

@@ -1,10 +1,17 @@
 package gate
 
 import (
+	"slices"
+
 	"k8s.io/apimachinery/pkg/api/meta"
 
 	"github.com/snowfence/snowfence/api/v1alpha1"
+	"github.com/snowfence/snowfence/controllers/report"
+	"github.com/snowfence/snowfence/controllers/trust"
 )
+
+// passing holds the reasons for which a run that is due waits only briefly, or for its turn.
+var passing = []string{v1alpha1.ReasonQueued, report.ReasonRetrying, trust.ReasonSecretPending}
 
 // verdict says whether waiting can help the pods behind one warm-up's gate.
 type verdict struct {
@@ -38,7 +45,7 @@ func decide(warmup *v1alpha1.CacheWarmup, target *v1alpha1.RedisTarget) verdict 
 		}
 		return verdict{warm: true, reason: ready.Reason, message: "The cache is warm"}
 	case status.LastRun.Active() && ready.Reason == v1alpha1.ReasonWarming,
-		progress != nil && progress.Reason == v1alpha1.ReasonQueued,
+		progress != nil && slices.Contains(passing, progress.Reason),
 		progress != nil && progress.Reason == v1alpha1.ReasonDeferred && ready.Reason == v1alpha1.ReasonCold:
 		return hold
 	default:

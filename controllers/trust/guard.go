@@ -23,6 +23,9 @@ import (
 // +kubebuilder:rbac:groups="",resources=secrets,verbs=get;list;watch
 // +kubebuilder:rbac:groups="",resources=configmaps;persistentvolumeclaims;serviceaccounts,verbs=get
 
+// ReasonSecretPending means that a Secret is allowed, and about to reach the cache.
+const ReasonSecretPending = "SecretPending"
+
 // recheck is how often a refused object is looked at again, since the operator does not watch those.
 const recheck = 10 * time.Second
 
@@ -45,7 +48,7 @@ func (g Guard) Secrets(namespace string) resolve.Secrets {
 		if err := g.Check(ctx, "Secret", namespace, name); err != nil {
 			return nil, err
 		}
-		return nil, report.Waiting("SecretPending", "Secret %s has not reached the operator yet", name)
+		return nil, report.Waiting(ReasonSecretPending, "Secret %s has not reached the operator yet", name)
 	}
 }
 

@@ -37,7 +37,7 @@ type auditor struct {
 	client client.Reader
 	guard  trust.Guard
 	tasks  background.Tasks[finding]
-	// A re-spread can take hours, so it takes its turn apart from the forecasts.
+	// A re-spread can take minutes, so it takes its turn apart from the forecasts.
 	forecasts, respreads *turnstile
 }
 
@@ -106,7 +106,7 @@ func (a *auditor) prepare(ctx context.Context, object *v1alpha1.TTLPolicy) (audi
 	if job.config, err = a.guard.Redis(ctx, target); err != nil {
 		return job, err
 	}
-	job.options.SkipPrefixes, err = a.longerPrefixes(ctx, object, target)
+	job.options.SkipPrefixes, err = a.longerPrefixes(ctx, object)
 	return job, err
 }
 
@@ -119,25 +119,18 @@ func (a *auditor) target(ctx context.Context, object *v1alpha1.TTLPolicy) (*v1al
 	return target, err
 }
 
-// longerPrefixes returns the prefixes that other policies claim within this one's, leaving out only those whose
-// target is known to be another Redis.
-func (a *auditor) longerPrefixes(ctx context.Context, object *v1alpha1.TTLPolicy, target *v1alpha1.RedisTarget) ([]string, error) {
+// longerPrefixes returns the prefixes that other policies claim within this one's. Their targets do not matter, since
+// two different addresses may lead to one Redis.
+func (a *auditor) longerPrefixes(ctx context.Context, object *v1alpha1.TTLPolicy) ([]string, error) {
 	var policies v1alpha1.TTLPolicyList
 	if err := a.client.List(ctx, &policies, client.InNamespace(object.Namespace), client.UnsafeDisableDeepCopy); err != nil {
 		return nil, fmt.Errorf("listing the other policies: %w", err)
 	}
 	var prefixes []string
 	for i := range policies.Items {
-		other := &policies.Items[i]
-		if !within(other, object) {
-			continue
+		if other := &policies.Items[i]; within(other, object) {
+			prefixes = append(prefixes, other.Spec.KeyPrefix)
 		}
-		if other.Spec.TargetRef != nil {
-			if theirs, err := a.target(ctx, other); err == nil && !sameRedis(theirs.Spec, target.Spec) {
-				continue
-			}
-		}
-		prefixes = append(prefixes, other.Spec.KeyPrefix)
 	}
 	slices.Sort(prefixes)
 	return prefixes, nil
@@ -145,11 +138,6 @@ func (a *auditor) longerPrefixes(ctx context.Context, object *v1alpha1.TTLPolicy
 
 func within(inner, outer *v1alpha1.TTLPolicy) bool {
 	return inner.Spec.KeyPrefix != outer.Spec.KeyPrefix && strings.HasPrefix(inner.Spec.KeyPrefix, outer.Spec.KeyPrefix)
-}
-
-func sameRedis(a, b v1alpha1.RedisTargetSpec) bool {
-	shared := slices.ContainsFunc(a.Addresses, func(address v1alpha1.Address) bool { return slices.Contains(b.Addresses, address) })
-	return shared && a.Database == b.Database
 }
 
 // onInnerPolicy enqueues the audited policies whose prefix holds the changed one's.

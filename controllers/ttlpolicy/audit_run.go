@@ -21,6 +21,8 @@ const (
 	auditRate = 50_000
 	// forecastTimeout keeps a slow server from holding a turn for long.
 	forecastTimeout = 2 * time.Minute
+	// respreadTimeout does the same for a pass. The next audit carries on, since no key moves twice.
+	respreadTimeout = 15 * time.Minute
 	// notice passes between finding a cliff and moving its keys. In it the warning is written, and a policy with a longer
 	// prefix that was applied together with this one arrives.
 	notice = 2 * time.Second
@@ -92,6 +94,8 @@ func (a *auditor) respread(ctx context.Context, job auditJob, last outcome) outc
 		return last
 	}
 	defer leave()
+	ctx, cancel := context.WithTimeout(ctx, respreadTimeout)
+	defer cancel()
 	var result expiry.Result
 	before, err := predict(ctx, job)
 	if err == nil {

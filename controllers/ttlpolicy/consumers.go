@@ -1,9 +1,11 @@
 package ttlpolicy
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -117,6 +119,9 @@ func (r *reconciler) refreshMounts(ctx context.Context, object *v1alpha1.TTLPoli
 		name = digest([]byte(name))
 	}
 	key, revision := v1alpha1.RevisionPrefix+name, object.Status.Revision
+	// Always the same pod's error is reported: a status that kept changing would bring the retry back with no back-off.
+	slices.SortFunc(pods, func(a, b corev1.Pod) int { return strings.Compare(a.Name, b.Name) })
+	errs := make([]error, len(pods))
 	var group errgroup.Group
 	group.SetLimit(parallelPatches)
 	for i := range pods {
@@ -127,12 +132,12 @@ func (r *reconciler) refreshMounts(ctx context.Context, object *v1alpha1.TTLPoli
 			pod := pods[i].DeepCopy()
 			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, key, revision)
 			if err := r.client.Patch(ctx, pod, client.MergeFrom(&pods[i])); client.IgnoreNotFound(err) != nil {
-				return fmt.Errorf("annotating pod %s: %w", pods[i].Name, err)
+				errs[i] = fmt.Errorf("annotating pod %s: %w", pods[i].Name, err)
 			}
 			return nil
 		})
 	}
-	return group.Wait()
+	return cmp.Or(group.Wait(), cmp.Or(errs...))
 }
 
 func reportBudget(rep *report.Report, object *v1alpha1.TTLPolicy, p policy.Policy) {

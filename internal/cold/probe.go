@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,7 +28,7 @@ type Marker struct {
 	Run  int64
 }
 
-// Load is a finished run, and the last healthy readings since.
+// Load is a finished run, and the last healthy readings since. With no readings, a missing marker alone is a loss.
 type Load struct {
 	Marker
 	Shards []Reading
@@ -81,7 +82,7 @@ func Probe(ctx context.Context, config redisconn.Config, client redis.UniversalC
 	if err != nil {
 		return nil, err
 	}
-	markers, err := readMarkers(ctx, client, loads)
+	markers, err := readMarkers(ctx, client, loads, readings(before))
 	if err != nil {
 		return nil, err
 	}
@@ -116,6 +117,9 @@ func allMarked(found map[int]bool, shards []shard) bool {
 }
 
 func anyLost(load Load, marked map[int]bool, shards []shard) bool {
+	if len(load.Shards) == 0 {
+		return slices.Contains(slices.Collect(maps.Values(marked)), false)
+	}
 	return slices.ContainsFunc(load.Shards, func(before Reading) bool {
 		owner := slices.IndexFunc(shards, func(s shard) bool {
 			return slices.ContainsFunc(s.Master.Slots, func(r redisconn.SlotRange) bool {
@@ -127,12 +131,16 @@ func anyLost(load Load, marked map[int]bool, shards []shard) bool {
 }
 
 // readMarkers reports, for each load and by slot, whether the marker of that run or a later one is there.
-func readMarkers(ctx context.Context, client redis.UniversalClient, loads []Load) ([]map[int]bool, error) {
+func readMarkers(ctx context.Context, client redis.UniversalClient, loads []Load, current []Reading) ([]map[int]bool, error) {
 	pipe := client.Pipeline()
-	replies := make([][]*redis.StringCmd, len(loads))
+	replies := make([]map[int]*redis.StringCmd, len(loads))
 	for i, load := range loads {
+		if len(load.Shards) == 0 {
+			load.Shards = current
+		}
+		replies[i] = map[int]*redis.StringCmd{}
 		for _, s := range load.Shards {
-			replies[i] = append(replies[i], pipe.Get(ctx, sidekey.Marker(s.Slot, load.Name)))
+			replies[i][s.Slot] = pipe.Get(ctx, sidekey.Marker(s.Slot, load.Name))
 		}
 	}
 	if _, err := pipe.Exec(ctx); err != nil && !errors.Is(err, redis.Nil) {
@@ -141,12 +149,12 @@ func readMarkers(ctx context.Context, client redis.UniversalClient, loads []Load
 	markers := make([]map[int]bool, len(loads))
 	for i, load := range loads {
 		markers[i] = map[int]bool{}
-		for j, reply := range replies[i] {
+		for slot, reply := range replies[i] {
 			if err := reply.Err(); err != nil && !errors.Is(err, redis.Nil) {
 				return nil, fmt.Errorf("reading the markers: %w", err)
 			}
 			run, _ := reply.Int64()
-			markers[i][load.Shards[j].Slot] = run >= load.Run
+			markers[i][slot] = run >= load.Run
 		}
 	}
 	return markers, nil

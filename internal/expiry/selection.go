@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/snowfence/snowfence/internal/redisconn"
 	"github.com/snowfence/snowfence/internal/sidekey"
 )
 
@@ -60,10 +61,8 @@ func (f filter) rejects(key string) bool {
 	return false
 }
 
-var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
-
 // match returns the MATCH pattern that lets the server drop keys outside the prefix.
-func (f filter) match() string { return globEscaper.Replace(f.prefix) + "*" }
+func (f filter) match() string { return redisconn.MatchPrefix(f.prefix) }
 
 // compileGlob exists because path.Match stops * at a slash, and glob libraries read a hash tag's braces as a choice.
 func compileGlob(glob string) (*regexp.Regexp, error) {

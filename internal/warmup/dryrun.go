@@ -56,7 +56,7 @@ func DryRun(ctx context.Context, spec Spec) Preview {
 	}
 	defer r.client.Close()
 	preview := Preview{Samples: []Sample{}}
-	err = store.Retry(ctx, firstContact, func() error { return r.client.Exists(ctx, spec.Policy.KeyPrefix).Err() })
+	err = store.Retry(ctx, r.firstContact(), func() error { return r.client.Exists(ctx, spec.Policy.KeyPrefix).Err() })
 	if err == nil {
 		err = r.load(ctx, preview.take)
 	}

@@ -228,7 +228,6 @@ func TestABrokenReadGoesBackToTheLastCursor(t *testing.T) {
 	}{
 		"with cursors":    {broken, false, 12},
 		"without cursors": {broken, true, 16},
-		"changed":         {source.Errorf(source.Changed, "it is another file now"), false, 16},
 	} {
 		cache.Client.FlushAll(t.Context())
 		pages := 0
@@ -242,6 +241,25 @@ func TestABrokenReadGoesBackToTheLastCursor(t *testing.T) {
 		wantEveryKey(t, cache)
 		if pages != c.pages {
 			t.Errorf("%s: read %d pages, want %d", name, pages, c.pages)
+		}
+	}
+}
+
+func TestASourceThatChangesIsLoadedAgainOnlyOverItsOldRows(t *testing.T) {
+	t.Parallel()
+	cache := testserver.StartRedis(t, testserver.RedisOptions{})
+	for overwrite, reason := range map[bool]string{true: "", false: source.Changed} {
+		cache.Client.FlushAll(t.Context())
+		pages := 0
+		spec := newSpec(cache, numbers{count: rowCount, before: func(int, *source.Page) error {
+			if pages++; pages == 5 {
+				return source.Errorf(source.Changed, "it is another file now")
+			}
+			return nil
+		}})
+		spec.Overwrite = overwrite
+		if result := warmup.Run(t.Context(), spec); result.Reason != reason || overwrite && (result.Counts != all || pages != 16) {
+			t.Errorf("overwrite %t: got %+v after %d pages", overwrite, result, pages)
 		}
 	}
 }

@@ -57,8 +57,12 @@ func (r *run) load(ctx context.Context, to sink) error {
 		}
 		fault, _ := errors.AsType[*source.Error](err)
 		changed := fault != nil && fault.Reason == source.Changed
+		if changed && r.Mapping.Key != "" && !r.Overwrite && r.state.Written > 0 {
+			// The keys of the old rows would be in the way of the new, and pass for them.
+			return source.Errorf(source.Changed, "%s, and writeMode IfAbsent keeps those: run again with Overwrite", fault.Message)
+		}
 		retry := changed || fault != nil && fault.Temporary || errors.Is(err, store.ErrTooOld)
-		unheardOf := !r.opened && r.state.Read == 0 && time.Since(start) > firstContact
+		unheardOf := !r.opened && r.state.Read == 0 && time.Since(start) > r.firstContact()
 		if !retry || setbacks > maxSetbacks || unheardOf || ctx.Err() != nil {
 			return err
 		}

@@ -27,9 +27,6 @@ import (
 const (
 	maxPasses     = 3
 	checkInterval = time.Second
-	// firstContact is how long a server that has never answered gets: time for a sidecar to start, but not so much
-	// that a mistyped address looks like a hang.
-	firstContact = 3 * time.Second
 	// parting bounds what a run still tells Redis after it has ended.
 	parting = 2 * time.Second
 )
@@ -120,12 +117,12 @@ func Run(ctx context.Context, spec Spec) Result {
 }
 
 func (r *run) passes(ctx context.Context, watch *witness.Watch) (shards []cold.Reading, err error) {
-	err = store.Retry(ctx, firstContact, func() error { return r.restore(ctx) })
+	err = store.Retry(ctx, r.firstContact(), func() error { return r.restore(ctx) })
 	if err != nil {
 		return nil, err
 	}
 	if r.state.Shards == nil {
-		err = r.begin(ctx, watch, firstContact)
+		err = r.begin(ctx, watch, r.firstContact())
 	} else {
 		r.Log.Info("resuming from the checkpoint", "read", r.state.Checkpoint.Read)
 		saved := r.state.Shards
@@ -216,6 +213,15 @@ func every(ctx context.Context, interval time.Duration, f func(context.Context))
 		close(stopped)
 		running.Wait()
 	}
+}
+
+// firstContact is how long a server gets that has not served this run yet. At a terminal, a mistyped address must not
+// look like a hang. A Job may well start while Redis is loading or the database is out of connections.
+func (r *run) firstContact() time.Duration {
+	if r.Marker != nil {
+		return store.Patience
+	}
+	return 3 * time.Second
 }
 
 func (r *run) longestTTL() time.Duration { return r.Policy.TTL + r.Policy.Jitter + r.Policy.StaleFor }

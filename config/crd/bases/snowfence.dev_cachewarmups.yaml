@@ -848,6 +848,9 @@ spec:
                     description: When it ended.
                     format: date-time
                     type: string
+                  endpoint:
+                    description: A digest of that target's addresses and database.
+                    type: string
                   error:
                     description: The cause and the fix if it did not succeed, or else
                       the first few failed rows.
@@ -946,6 +949,10 @@ spec:
               loaded:
                 description: What the last successful run left in Redis.
                 properties:
+                  endpoint:
+                    description: A digest of the addresses and database at which the
+                      data was last seen.
+                    type: string
                   expiresUntil:
                     description: When the last of its keys expires.
                     format: date-time

@@ -44,7 +44,7 @@ func (t *tracker) observe(warmup *v1alpha1.CacheWarmup) (stage, error) {
 	last := warmup.Status.LastRun
 	switch annotation := warmup.Annotations[v1alpha1.RunAnnotation]; {
 	case t.run != nil && (last == nil || last.Number != t.run.Number):
-		return stage{}, t.overtaken(warmup)
+		return stage{}, fmt.Errorf("run %d has given way to another; see kubectl describe cachewarmup %s", t.run.Number, warmup.Name)
 	case t.request != "" && last != nil && last.Request == t.request:
 		t.run = last
 	case annotation == "" || last != nil && last.Request == annotation:
@@ -69,16 +69,6 @@ func (t *tracker) observe(warmup *v1alpha1.CacheWarmup) (stage, error) {
 	default:
 		return unanswered, nil
 	}
-}
-
-// overtaken handles a run whose end and whose successor's start were written as one status.
-func (t *tracker) overtaken(warmup *v1alpha1.CacheWarmup) error {
-	if loaded := warmup.Status.Loaded; loaded != nil && loaded.Run == t.run.Number {
-		t.run.Outcome = v1alpha1.OutcomeSucceeded
-		return nil
-	}
-	return fmt.Errorf("run %d did not succeed, and another has taken its place; see kubectl describe cachewarmup %s",
-		t.run.Number, warmup.Name)
 }
 
 // obstacle says what keeps a run from starting and will not pass by itself, if anything does.

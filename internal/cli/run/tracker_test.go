@@ -28,10 +28,7 @@ func TestTheTrackerPicksOutTheRequestedRun(t *testing.T) {
 			asked, started, state("theirs", "lastRun: {number: 2, request: mine, outcome: Succeeded}"),
 		}},
 		{"a sync puts the annotation back", "withdrawn", []string{asked, state("old", "lastRun: {number: 1, request: old}")}},
-		{"it succeeds as the next starts", "run 2 Succeeded", []string{
-			asked, started, state("theirs", "lastRun: {number: 3, request: theirs}, loaded: {run: 2}"),
-		}},
-		{"it fails as the next starts", "run 2 did not succeed", []string{
+		{"its end is never seen", "run 2 has given way", []string{
 			asked, started, state("mine", "lastRun: {number: 3, request: mine}, loaded: {run: 1}"),
 		}},
 		{"a queue is waited for", "in line 0s", []string{state("mine", "conditions: [{type: Reconciling, reason: Queued, message: in line}]")}},

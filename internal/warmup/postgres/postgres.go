@@ -30,6 +30,9 @@ var foreignScheme = regexp.MustCompile(`^(jdbc:)?postgres(ql)?(\+\w+)?://`)
 var clientSettings = regexp.MustCompile(`^(pool_.*|connection_limit|pgbouncer|keepalives.*|tcp_user_timeout|gssencmode|` +
 	`default_query_exec_mode|(statement|description)_cache_(capacity|size)|prepareThreshold|fallback_application_name)$`)
 
+// certificateFiles matches the settings whose files the parser opens at once. They lie in the application's container.
+var certificateFiles = regexp.MustCompile(`([?&]|\s|^)\b(?:ssl(?:rootcert|cert|key)\s*=\s*(?:'[^']*'|[^&\s]*)(?:&|\s+|$))+`)
+
 // Database is a PostgreSQL server. It is a [sqlsource.Database].
 type Database struct {
 	// DSN is a URL or a list of keyword=value settings.
@@ -63,6 +66,9 @@ func (d Database) Connect(ctx context.Context, from string) (sqlsource.Session, 
 
 func (d Database) config() (*pgconn.Config, error) {
 	dsn := foreignScheme.ReplaceAllLiteralString(strings.TrimSpace(strings.TrimPrefix(d.DSN, "\uFEFF")), "postgres://")
+	if d.TLS != nil {
+		dsn = strings.TrimRight(certificateFiles.ReplaceAllString(dsn, "$1"), "?&")
+	}
 	config, err := pgconn.ParseConfig(dsn)
 	if missing, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, source.Errorf(source.Invalid,

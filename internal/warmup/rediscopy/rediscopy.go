@@ -28,8 +28,6 @@ const (
 	scanBurst = 50
 )
 
-var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
-
 // Source is the keys of a deployment that start with Prefix. The masters are scanned one after another.
 type Source struct {
 	// Config may leave the mode open.
@@ -157,7 +155,7 @@ func (r *reader) scan(ctx context.Context, want int) (err error) {
 		return nil
 	}
 	// COUNT is a least number, so asking for less than a page keeps a reply within one.
-	pattern, count := globEscaper.Replace(r.Prefix)+"*", max(1, want*3/4)
+	pattern, count := redisconn.MatchPrefix(r.Prefix), max(1, want*3/4)
 	for calls := 0; calls < scanBurst && !r.drained && len(r.scanned) <= want/4; calls++ {
 		var names []string
 		if names, r.at.Scan, err = r.conn.Scan(ctx, r.at.Scan, pattern, int64(count)).Result(); err != nil {

@@ -1,0 +1,98 @@
+// Command scale measures the operator with many objects, on envtest with Kubernetes' own Job controller and a real
+// Redis for each target. The operator is the real binary, in a process of its own. Worker pods report success at once,
+// so that the time is the operator's and the control plane's.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"text/tabwriter"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/snowfence/snowfence/internal/testcluster"
+	"github.com/snowfence/snowfence/internal/testserver"
+)
+
+const perTarget = 10
+
+// rig is what every measurement shares.
+type rig struct {
+	scope   *testserver.Scope
+	cluster *testcluster.Cluster
+	binary  string
+	// others is a watched namespace for objects that have nothing to do with Snowfence.
+	others *testcluster.Namespace
+	idle   time.Duration
+}
+
+func main() {
+	large := flag.Int("objects", 1000, "policies, and warm-ups, in the large run; the small run has a tenth")
+	unrelated := flag.Int("unrelated", 10000, "unrelated Secrets, and as many ConfigMaps and pods")
+	idle := flag.Duration("idle", 25*time.Second, "how long to count API writes while nothing changes")
+	flag.Parse()
+
+	scope := &testserver.Scope{}
+	defer scope.Close()
+	r := &rig{scope: scope, binary: testcluster.Binary(scope), cluster: testcluster.Start(scope), idle: *idle}
+	r.others = r.cluster.Namespace(scope)
+	r.cluster.StartJobController(scope)
+
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "policies and warm-ups\ttargets\tunrelated\tconverge\toperator CPU\tpeak RSS\tlive heap\tidle writes\tidle CPU")
+	measure := func(objects, beside int) *fleet {
+		f := r.newFleet(objects)
+		fmt.Fprintf(table, "%d\t%d\t%d\t%s\n", objects, len(f.servers), 3*beside, f.measure())
+		return f
+	}
+	measure(*large/10, 0).scope.Close()
+	r.addUnrelated(*unrelated)
+	measure(*large/10, *unrelated).scope.Close()
+	f := measure(*large, *unrelated)
+	r.must(table.Flush())
+
+	fmt.Printf("\nAll targets healthy: %s\n", f.probeLatency("before"))
+	frozen := len(f.servers) / 5
+	for _, server := range f.servers[:frozen] {
+		server.Masters[0].Freeze()
+	}
+	time.Sleep(probeInterval) // until every frozen target has a probe hanging
+	fmt.Printf("%d targets frozen:   %s\n", frozen, f.probeLatency("after"))
+}
+
+func (r *rig) must(err error) {
+	if err != nil {
+		r.scope.Fatalf("%v", err)
+	}
+}
+
+// each calls do for 0 to n-1, several at a time.
+func (r *rig) each(n int, do func(i int) error) {
+	var group errgroup.Group
+	group.SetLimit(16)
+	for i := range n {
+		group.Go(func() error { return do(i) })
+	}
+	r.must(group.Wait())
+}
+
+func (r *rig) addUnrelated(n int) {
+	r.others.Pod("model", "", "", "")
+	var model corev1.Pod
+	r.others.Get("model", &model)
+	payload := fmt.Sprintf("%01024d", 0)
+	r.each(3*n, func(i int) error {
+		meta := metav1.ObjectMeta{Name: fmt.Sprint("unrelated-", i)}
+		return r.others.Client.Create(context.Background(), []client.Object{
+			&corev1.Secret{ObjectMeta: meta, StringData: map[string]string{"data": payload}},
+			&corev1.ConfigMap{ObjectMeta: meta, Data: map[string]string{"data": payload}},
+			&corev1.Pod{ObjectMeta: meta, Spec: *model.Spec.DeepCopy()},
+		}[i%3])
+	})
+}

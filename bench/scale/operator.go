@@ -1,0 +1,71 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"os"
+	"regexp"
+	"strconv"
+
+	"github.com/snowfence/snowfence/internal/testcluster"
+	"github.com/snowfence/snowfence/internal/testserver"
+)
+
+type operator struct {
+	*rig
+	process *testserver.Process
+	metrics string
+}
+
+// sample holds the operator's figures so far, in seconds and bytes.
+type sample struct {
+	cpu, peakRSS, liveHeap, writes float64
+}
+
+func (f *fleet) startOperator() *operator {
+	address := fmt.Sprint("127.0.0.1:", testserver.Port(f.scope))
+	f.must(os.Setenv("KUBECONFIG", f.cluster.OperatorKubeconfig))
+	o := &operator{rig: f.rig, metrics: "http://" + address + "/metrics"}
+	o.process = testserver.StartProgram(f.scope, f.binary, "operator", "--worker-image", testcluster.WorkerImage,
+		"--watch-namespaces", f.namespace.Name+","+f.others.Name, "--metrics-bind-address", address, "--metrics-secure=false")
+	testserver.Eventually(f.scope, "the operator to start", func() error {
+		page, err := o.scrape()
+		if err == nil && sum(page, `controller_runtime_max_concurrent_reconciles\{.*\}`) == 0 {
+			return fmt.Errorf("no controller is running:\n%s", o.process.Log())
+		}
+		return err
+	})
+	return o
+}
+
+func (o *operator) scrape() ([]byte, error) {
+	response, err := http.Get(o.metrics)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	return io.ReadAll(response.Body)
+}
+
+func (o *operator) sample() sample {
+	page, err := o.scrape()
+	o.must(err)
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", o.process.PID()))
+	o.must(err)
+	return sample{
+		cpu:      sum(page, "process_cpu_seconds_total"),
+		peakRSS:  1024 * sum(status, "VmHWM:"),
+		liveHeap: sum(page, "go_gc_heap_live_bytes"),
+		writes:   sum(page, `rest_client_requests_total\{.*method="(?:POST|PUT|PATCH|DELETE)".*\}`),
+	}
+}
+
+// sum adds up the numbers that follow name, a regular expression, at the start of a line.
+func sum(text []byte, name string) (total float64) {
+	for _, match := range regexp.MustCompile(`(?m)^`+name+`\s+(\S+)`).FindAllSubmatch(text, -1) {
+		value, _ := strconv.ParseFloat(string(match[1]), 64)
+		total += value
+	}
+	return total
+}
