@@ -1,7 +1,7 @@
 package main
 
 import (
-	"errors"
+	"bytes"
 	"image/color"
 	"math"
 	"os"
@@ -65,12 +65,14 @@ func chart(s scenario, results []result) error {
 		missed.Draw(areas[0][0])
 		load.Draw(areas[1][0])
 		legend.Draw(draw.Crop(page, chartWidth-legendWidth, 0, 0, -36))
-		file, err := os.Create(s.file(format))
-		if err != nil {
+		var image bytes.Buffer
+		if _, err := canvas.WriteTo(&image); err != nil {
 			return err
 		}
-		_, err = canvas.WriteTo(file)
-		if err = errors.Join(err, file.Close()); err != nil {
+		// Most browsers lack the font. Arial has the same widths.
+		const family = "font-family:Liberation Sans"
+		data := bytes.ReplaceAll(image.Bytes(), []byte(family), []byte(family+",Arial,sans-serif"))
+		if err := os.WriteFile(s.file(format), data, 0o600); err != nil {
 			return err
 		}
 	}
