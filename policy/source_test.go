@@ -33,7 +33,7 @@ func mount(t *testing.T, volume, name string, data []byte) {
 	t.Helper()
 	current := filepath.Join(volume, "..data")
 	previous, _ := os.Readlink(current)
-	next, err := os.MkdirTemp(volume, "..2026_")
+	next, err := os.MkdirTemp(volume, "..2026_") //nolint:usetesting // it must lie inside the volume
 	succeed(t, err)
 	succeed(t, os.MkdirAll(filepath.Dir(filepath.Join(next, name)), 0o700))
 	succeed(t, os.WriteFile(filepath.Join(next, name), data, 0o600))

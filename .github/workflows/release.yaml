@@ -31,9 +31,10 @@ jobs:
       - uses: docker/setup-buildx-action@v3
       - uses: docker/login-action@v3
         with:
-          registry: ghcr.io
+          registry: ${{ vars.IMAGE_REGISTRY }}
           username: ${{ github.actor }}
           password: ${{ github.token }}
-      - run: make release VERSION="$GITHUB_REF_NAME" IMAGE_REPOSITORY="ghcr.io/${GITHUB_REPOSITORY,,}"
+      - run: make release VERSION="$GITHUB_REF_NAME" IMAGE_REPOSITORY="$REGISTRY/${GITHUB_REPOSITORY,,}"
         env:
+          REGISTRY: ${{ vars.IMAGE_REGISTRY }}
           GITHUB_TOKEN: ${{ github.token }}

@@ -97,7 +97,7 @@ func compare() {
 		}
 		report(s, entries)
 		for _, e := range entries {
-			e.setup.Close()
+			e.Close()
 		}
 	}
 }

@@ -18,7 +18,7 @@ import (
 func TestEachFaultNamesItsCauseAndClearsWhenFixed(t *testing.T) {
 	s := newShop(t, testserver.RedisOptions{})
 	s.RunPods(binary)
-	s.declareQuery("products", "SELECT id, nmae FROM products", `key: "item:$(sku)", triggers: {cooldown: 1h}, job: {serviceAccountName: loader}`)
+	s.declareQuery("products", "SELECT id, title FROM products", `key: "item:$(sku)", triggers: {cooldown: 1h}, job: {serviceAccountName: loader}`)
 	stalled := func(reason string, parts ...string) {
 		t.Helper()
 		s.expectIn(s.await("products", "Stalled", "True", reason), parts...)
@@ -46,7 +46,7 @@ func TestEachFaultNamesItsCauseAndClearsWhenFixed(t *testing.T) {
 	s.expectIn(s.await("products", "Ready", "False", "Failed"), "password", "The next run is at")
 	s.Secret("db", map[string]string{"dsn": postgres.DSN + "\n"})
 	s.edit("products", `{metadata: {annotations: {snowfence.dev/run: again}}}`)
-	stalled("QueryFailed", "nmae")
+	stalled("QueryFailed", "title")
 	s.edit("products", `{spec: {source: {postgres: {query: "SELECT id, name FROM products"}}}}`)
 	stalled("UnknownColumn", "sku")
 	s.edit("products", `{spec: {key: "product:$(id)"}}`)

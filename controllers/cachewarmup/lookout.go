@@ -62,7 +62,9 @@ func (l *lookout) Reconcile(ctx context.Context, request reconcile.Request) (rec
 		}
 		return reconcile.Result{}, err
 	}
-	watch := post{target: request.NamespacedName, endpoint: endpoint(target), config: config, interval: resolve.Duration(target.Spec.Interval)}
+	watch := post{
+		target: request.NamespacedName, endpoint: endpoint(target), config: config, interval: resolve.Duration(target.Spec.Interval),
+	}
 	l.tasks.Ensure(request.NamespacedName, watch, func(ctx context.Context, publish func(sightings)) { l.keepWatch(ctx, watch, publish) })
 	return reconcile.Result{}, nil
 }
@@ -108,7 +110,8 @@ func (l *lookout) keepWatch(ctx context.Context, at post, publish func(sightings
 
 func (l *lookout) announce(ctx context.Context, warmups []v1alpha1.CacheWarmup, before, seen sightings) {
 	for i := range warmups {
-		if w, s := &warmups[i], seen[warmups[i].UID]; s.newlyCold(w) || s.drifted(w) || s.progressed(w) || s.denied != before[w.UID].denied {
+		w, s := &warmups[i], seen[warmups[i].UID]
+		if s.newlyCold(w) || s.drifted(w) || s.progressed(w) || s.denied != before[w.UID].denied {
 			select {
 			case l.news <- event.GenericEvent{Object: w}:
 			case <-ctx.Done():

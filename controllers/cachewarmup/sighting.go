@@ -40,7 +40,8 @@ func (s sighting) newlyCold(w *v1alpha1.CacheWarmup) bool { return s.judges(w) &
 
 // drifted reports that the readings in the status would mislead an operator that restarted now.
 func (s sighting) drifted(w *v1alpha1.CacheWarmup) bool {
-	return s.judges(w) && !s.Cold && (s.endpoint != w.Status.Loaded.Endpoint || cold.Drifted(parseReadings(w.Status.Loaded.Shards), s.Shards))
+	return s.judges(w) && !s.Cold &&
+		(s.endpoint != w.Status.Loaded.Endpoint || cold.Drifted(parseReadings(w.Status.Loaded.Shards), s.Shards))
 }
 
 // blindness returns the problem if a loss would go unseen although the target is up.
@@ -48,7 +49,8 @@ func (s sighting) blindness(w *v1alpha1.CacheWarmup) error {
 	if s.denied == "" || !watched(w) {
 		return nil
 	}
-	return report.Stalled("RedisDenied", "A loss of data would go unseen; allow the Redis user DBSIZE and the keys snowfence:*: %s", s.denied)
+	return report.Stalled(warmup.RedisDenied,
+		"A loss of data would go unseen; allow the Redis user DBSIZE and the keys snowfence:*: %s", s.denied)
 }
 
 // endpoint digests the settings that choose which data a target leads to.

@@ -2,6 +2,7 @@ package redistarget
 
 import (
 	"reflect"
+	"strings"
 	"testing"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -33,13 +34,13 @@ func TestAConditionChangesOnTheThirdProbeButReadyRecoversAtOnce(t *testing.T) {
 		{redundant, "FTFTTT", "FFFFFT"},
 	} {
 		var d damper
-		shown := ""
+		var reasons strings.Builder
 		for _, letter := range c.seen {
 			var seen reading
 			seen.aspects[c.aspect] = letters[letter]
-			shown += d.next(seen).aspects[c.aspect].reason
+			reasons.WriteString(d.next(seen).aspects[c.aspect].reason)
 		}
-		if shown != c.shown {
+		if shown := reasons.String(); shown != c.shown {
 			t.Errorf("aspect %d, seen %s: shown %s, want %s", c.aspect, c.seen, shown, c.shown)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 const ReasonRetrying = "Retrying"
 
 // Problem is an error that retrying at once cannot cure. Its message names the cause and, where there is one, the fix.
-type Problem struct {
+type Problem struct { //nolint:errname // waiting for something is no error to the reader
 	Reason, Message string
 	// Stalled means that a person must act. Otherwise the operator is waiting for something to happen.
 	Stalled bool

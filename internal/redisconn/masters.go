@@ -88,7 +88,7 @@ func (c Config) clusterMasters(ctx context.Context, address string) ([]Master, e
 	node := c.Node(address)
 	defer node.Close()
 	defer context.AfterFunc(ctx, func() { _ = node.Close() })()
-	ranges, err := node.ClusterSlots(ctx).Result()
+	ranges, err := node.ClusterSlots(ctx).Result() //nolint:staticcheck // Redis 6.2 has no CLUSTER SHARDS
 	if err != nil {
 		return nil, fmt.Errorf("node %s: %w", address, err)
 	}

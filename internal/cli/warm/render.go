@@ -14,7 +14,9 @@ import (
 )
 
 // printf groups digits in thousands.
-var printf = message.NewPrinter(language.English).Fprintf
+func printf(w io.Writer, format string, args ...any) {
+	fmt.Fprint(w, message.NewPrinter(language.English).Sprintf(format, args...))
+}
 
 func printResult(w io.Writer, result warmup.Result, took time.Duration) {
 	if result.Reason != "" && result.Read == 0 {

@@ -64,10 +64,7 @@ func TestJSONIsWhatRowToJSONGivesInUTC(t *testing.T) {
 		 FROM generate_series(1, 700) i, LATERAL (SELECT timestamptz '0090-01-01 00:00+00 BC' + i * interval '1111 days 1:01:01.001370' AS t) l`,
 	}
 	for name, values := range samples {
-		literals := "NULL"
-		for _, value := range values {
-			literals += ", $v$" + value + "$v$"
-		}
+		literals := "NULL, $v$" + strings.Join(values, "$v$, $v$") + "$v$"
 		queries = append(queries, fmt.Sprintf("SELECT id, v::%s FROM unnest(ARRAY[%s]) WITH ORDINALITY AS u(v, id)", name, literals))
 	}
 	for _, sql := range queries {

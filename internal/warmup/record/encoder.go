@@ -175,8 +175,9 @@ func (e *Encoder) lookUp(columns *source.Columns) error {
 	for _, name := range columns.Names {
 		label := []byte(name)
 		if e.mapping.Format == JSON {
-			quoted, valid := appendString(nil, label)
-			if label = append(quoted, ':'); !valid {
+			var valid bool
+			label, valid = appendString(nil, label)
+			if label = append(label, ':'); !valid {
 				e.layout.failure = "the name of a column is not UTF-8"
 			}
 		}

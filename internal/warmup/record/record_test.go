@@ -142,10 +142,11 @@ func FuzzTemplate(f *testing.F) {
 		if err != nil {
 			return
 		}
-		rebuilt := parsed.literals[0]
+		parts := []string{parsed.literals[0]}
 		for i, column := range parsed.columns {
-			rebuilt += "$(" + column + ")" + parsed.literals[i+1]
+			parts = append(parts, "$(", column, ")", parsed.literals[i+1])
 		}
+		rebuilt := strings.Join(parts, "")
 		if strings.Join(strings.Fields(rebuilt), "") != strings.Join(strings.Fields(text), "") {
 			t.Errorf("%q was read as %q", text, rebuilt)
 		}
