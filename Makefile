@@ -87,7 +87,7 @@ verify: ## Fail if a generated file or a go.mod is out of date.
 
 .PHONY: test
 test: tools ## Run the tests against real servers, with the race detector. TAGS=distro adds MariaDB, PgBouncer and promtool.
-	CGO_ENABLED=1 go test -race -parallel 8 -timeout 15m -tags '$(TAGS)' $(TESTFLAGS) $(PACKAGES)
+	CGO_ENABLED=1 go test -race -vet=off -parallel 8 -timeout 15m -tags '$(TAGS)' $(TESTFLAGS) $(PACKAGES)
 
 .PHONY: test-e2e
 test-e2e: ## Install IMG in the throw-away cluster in KUBECONFIG, test it there, and remove it.

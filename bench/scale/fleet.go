@@ -3,10 +3,13 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -75,11 +78,25 @@ func (f *fleet) measure() string {
 	took, converged := time.Since(start), f.operator.sample()
 
 	time.Sleep(probeInterval + 2*time.Second) // the first probe after each run records the shard's reading
-	before := f.operator.sample()
+	before, versions := f.operator.sample(), f.versions()
 	time.Sleep(f.idle)
 	after := f.operator.sample()
-	return fmt.Sprintf("%.1f s\t%.1f s\t%.0f MB\t%.0f MB\t%.0f in %s\t%.0f m", took.Seconds(), converged.cpu-idle.cpu,
-		after.peakRSS/1e6, after.liveHeap/1e6, after.writes-before.writes, f.idle, 1000*(after.cpu-before.cpu)/f.idle.Seconds())
+	return fmt.Sprintf("%.1f s\t%.1f s\t%.0f MB\t%.0f MB\t%.0f in %s\t%t\t%.0f m", took.Seconds(), converged.cpu-idle.cpu,
+		after.peakRSS/1e6, after.liveHeap/1e6, after.writes-before.writes, f.idle, versions != f.versions(),
+		1000*(after.cpu-before.cpu)/f.idle.Seconds())
+}
+
+// versions changes with any write to a policy or a warm-up.
+func (f *fleet) versions() string {
+	var all strings.Builder
+	for _, list := range []client.ObjectList{&v1alpha1.TTLPolicyList{}, &v1alpha1.CacheWarmupList{}} {
+		f.must(f.namespace.Client.List(context.Background(), list))
+		f.must(meta.EachListItem(list, func(item runtime.Object) error {
+			_, err := fmt.Fprintln(&all, item.(client.Object).GetResourceVersion())
+			return err
+		}))
+	}
+	return all.String()
 }
 
 // probeLatency times a new, healthy target: from applying it to a warm cache, and from FLUSHALL to the refill's start.

@@ -45,7 +45,8 @@ func main() {
 	r.cluster.StartJobController(scope)
 
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "policies and warm-ups\ttargets\tunrelated\tconverge\toperator CPU\tpeak RSS\tlive heap\tidle writes\tidle CPU")
+	fmt.Fprintln(table, "policies and warm-ups\ttargets\tunrelated\tconverge\toperator CPU\tpeak RSS\tlive heap\t"+
+		"idle writes\tto policies or warm-ups\tidle CPU")
 	measure := func(objects, beside int) *fleet {
 		f := r.newFleet(objects)
 		fmt.Fprintf(table, "%d\t%d\t%d\t%s\n", objects, len(f.servers), 3*beside, f.measure())

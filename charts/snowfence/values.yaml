@@ -27,7 +27,7 @@ logLevel: info
 resources:
   requests:
     cpu: 50m
-    memory: 64Mi
+    memory: 96Mi
   limits:
     memory: 256Mi
 podLabels: {}

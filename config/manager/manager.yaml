@@ -61,7 +61,7 @@ spec:
           resources:
             requests:
               cpu: 50m
-              memory: 64Mi
+              memory: 96Mi
             limits:
               memory: 256Mi
           securityContext:

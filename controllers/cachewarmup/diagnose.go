@@ -47,7 +47,7 @@ func (p *pass) watchPod(ctx context.Context, job *batchv1.Job, pods []corev1.Pod
 			p.end(v1alpha1.OutcomeFailed, "WorkerFailed", describeExit(pod))
 			return p.saveAndDelete(ctx, job)
 		case state.Terminated == nil && pod.Status.Phase != corev1.PodFailed:
-			subject, problem, starting = pod, podObstacle(pod), true
+			subject, problem, starting = pod, p.podObstacle(pod), true
 		}
 	}
 	waited := p.now.Sub(subject.GetCreationTimestamp().Time)
@@ -72,7 +72,7 @@ func (p *pass) abandoned(pod *corev1.Pod) bool {
 }
 
 // podObstacle returns what a pod's own status says is keeping it from starting, or nil.
-func podObstacle(pod *corev1.Pod) *report.Problem {
+func (p *pass) podObstacle(pod *corev1.Pod) *report.Problem {
 	for _, condition := range pod.Status.Conditions {
 		if condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse {
 			return report.Waiting("PodUnschedulable",
@@ -85,7 +85,7 @@ func podObstacle(pod *corev1.Pod) *report.Problem {
 	case strings.Contains(waiting.Reason, "Image"):
 		return report.Stalled("ImageUnavailable",
 			"The worker's image %s cannot be pulled; make it available to the nodes, or set spec.job.imagePullSecrets: %s",
-			pod.Spec.Containers[0].Image, waiting.Message)
+			p.image, waiting.Message)
 	default:
 		return report.Stalled("PodCannotStart", "The worker's container cannot start (%s): %s", waiting.Reason, waiting.Message)
 	}

@@ -82,9 +82,9 @@ func (p *pass) observe(ctx context.Context) (*batchv1.Job, []corev1.Pod, error) 
 	}
 
 	var pods corev1.PodList
-	if job != nil && jobCondition(job, batchv1.JobComplete) == nil && jobCondition(job, batchv1.JobFailed) == nil {
-		err = p.client.List(ctx, &pods, client.InNamespace(key.Namespace), client.MatchingFields{byJob: key.Name})
-	} else {
+	err = p.client.List(ctx, &pods, client.InNamespace(key.Namespace), client.MatchingFields{byJob: key.Name})
+	ended := job == nil || jobCondition(job, batchv1.JobComplete) != nil || jobCondition(job, batchv1.JobFailed) != nil
+	if _, withResult := findResult(pods.Items); err == nil && ended && withResult == nil {
 		err = p.live.List(ctx, &pods, client.InNamespace(key.Namespace), client.MatchingLabels{batchv1.JobNameLabel: key.Name})
 	}
 	slices.SortFunc(pods.Items, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })

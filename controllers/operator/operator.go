@@ -128,7 +128,7 @@ func cacheOptions(namespaces []string) (cache.Options, error) {
 	withRole := cache.ByObject{Label: labels.NewSelector().Add(*hasRole)}
 	options := cache.Options{
 		ReaderFailOnMissingInformer: true,
-		DefaultTransform:            cache.TransformStripManagedFields(),
+		DefaultTransform:            trim,
 		ByObject: map[client.Object]cache.ByObject{
 			&corev1.Secret{}:    {Label: labels.SelectorFromSet(labels.Set{v1alpha1.AllowLabel: "true"})},
 			&corev1.ConfigMap{}: withRole,

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -123,31 +122,37 @@ func (a *auditor) target(ctx context.Context, object *v1alpha1.TTLPolicy) (*v1al
 // two different addresses may lead to one Redis.
 func (a *auditor) longerPrefixes(ctx context.Context, object *v1alpha1.TTLPolicy) ([]string, error) {
 	var policies v1alpha1.TTLPolicyList
-	if err := a.client.List(ctx, &policies, client.InNamespace(object.Namespace), client.UnsafeDisableDeepCopy); err != nil {
+	err := a.client.List(ctx, &policies,
+		client.InNamespace(object.Namespace), client.MatchingFields{byShorterPrefix: object.Spec.KeyPrefix}, client.UnsafeDisableDeepCopy)
+	if err != nil {
 		return nil, fmt.Errorf("listing the other policies: %w", err)
 	}
 	var prefixes []string
 	for i := range policies.Items {
-		if other := &policies.Items[i]; within(other, object) {
-			prefixes = append(prefixes, other.Spec.KeyPrefix)
-		}
+		prefixes = append(prefixes, policies.Items[i].Spec.KeyPrefix)
 	}
 	slices.Sort(prefixes)
 	return prefixes, nil
 }
 
-func within(inner, outer *v1alpha1.TTLPolicy) bool {
-	return inner.Spec.KeyPrefix != outer.Spec.KeyPrefix && strings.HasPrefix(inner.Spec.KeyPrefix, outer.Spec.KeyPrefix)
+// byShorterPrefix indexes policies by each proper prefix of their key prefix.
+const byShorterPrefix = "shorterPrefix"
+
+func shorterPrefixes(object client.Object) (prefixes []string) {
+	prefix := object.(*v1alpha1.TTLPolicy).Spec.KeyPrefix
+	for length := 1; length < len(prefix); length++ {
+		prefixes = append(prefixes, prefix[:length])
+	}
+	return prefixes
 }
 
 // onInnerPolicy enqueues the audited policies whose prefix holds the changed one's.
 func (a *auditor) onInnerPolicy() handler.EventHandler {
 	return handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, changed client.Object) []reconcile.Request {
 		var requests []reconcile.Request
-		prefix := changed.(*v1alpha1.TTLPolicy).Spec.KeyPrefix
-		for length := 1; length < len(prefix); length++ {
+		for _, prefix := range shorterPrefixes(changed) {
 			requests = append(requests, watch.Requests(ctx, a.client, &v1alpha1.TTLPolicyList{},
-				client.InNamespace(changed.GetNamespace()), client.MatchingFields{byAuditedPrefix: prefix[:length]})...)
+				client.InNamespace(changed.GetNamespace()), client.MatchingFields{byAuditedPrefix: prefix})...)
 		}
 		return requests
 	})

@@ -50,6 +50,7 @@ func Setup(ctx context.Context, mgr manager.Manager) error {
 		}),
 		indexer.IndexField(ctx, &v1alpha1.TTLPolicy{}, byTarget, targetName),
 		indexer.IndexField(ctx, &v1alpha1.TTLPolicy{}, byAuditedPrefix, auditedPrefix),
+		indexer.IndexField(ctx, &v1alpha1.TTLPolicy{}, byShorterPrefix, shorterPrefixes),
 		indexer.IndexField(ctx, &corev1.ConfigMap{}, watch.ByOwner, watch.OwnerUID),
 	); err != nil {
 		return err

@@ -4,6 +4,7 @@ package operator
 import (
 	"log/slog"
 	"os"
+	"runtime/debug"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/cobra"
@@ -15,7 +16,11 @@ import (
 	"github.com/snowfence/snowfence/internal/cli/terminal"
 )
 
-const workerImageVariable = "SNOWFENCE_WORKER_IMAGE"
+const (
+	workerImageVariable = "SNOWFENCE_WORKER_IMAGE"
+	// gcPercent is half of Go's default: the heap is mostly the cache, and the operator has more processor time than memory.
+	gcPercent = 50
+)
 
 // New returns "snowfence operator".
 func New() *cobra.Command {
@@ -35,6 +40,9 @@ func New() *cobra.Command {
 			logger := logr.FromSlogHandler(slog.NewJSONHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
 			log.SetLogger(logger)
 			klog.SetLogger(logger)
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(gcPercent)
+			}
 			cluster, err := config.GetConfig()
 			if err != nil {
 				return err

@@ -118,6 +118,9 @@ func describeHTTP(host string, err error) error {
 	if described, ok := errors.AsType[*source.Error](err); ok {
 		return described
 	}
+	if errors.Is(err, context.Canceled) {
+		return context.Canceled
+	}
 	if errors.Is(err, dial.ErrLinkLocal) {
 		return source.Errorf(source.Invalid, "downloading from %s: %v", host, dial.ErrLinkLocal)
 	}
