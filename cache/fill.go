@@ -189,7 +189,12 @@ func (j job[V]) store(targets []*target[V], began time.Duration) {
 			keepFor = j.p.NotFoundTTL
 		}
 		j.local.Put(t.key, t.record, t.ticket, keepFor)
-		j.land(t.flight, t.record, sent)
+		asOf := sent
+		if t.lease == nil && !t.skipRedis {
+			// Redis is up but refused the lease, so nothing would have told of a Delete in another process.
+			asOf = began
+		}
+		j.land(t.flight, t.record, asOf)
 	}
 }
 

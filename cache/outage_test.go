@@ -146,6 +146,26 @@ func TestACacheStartsWithoutRedisAndUsesItOnceItIsBack(t *testing.T) {
 	})
 }
 
+func TestAGetAfterADeleteElsewhereDoesNotShareAnOlderLoadWhenRedisIsFull(t *testing.T) {
+	t.Parallel()
+	ctx, server, p := t.Context(), testserver.StartRedis(t, testserver.RedisOptions{}), newPolicy()
+	reader, writer, slow := onePod(t, server, p), onePod(t, server, p), newSlowLoad(returns("old"))
+	fillMemory(t, server.Masters[0])
+	early := getLater(ctx, reader, keyOf(p, 1), slow.load)
+	slow.awaitCalls(t, 1)
+	must(t, writer.Delete(ctx, keyOf(p, 1)))
+
+	misses := func() string {
+		return redisconn.ParseInfo(server.Client.Info(ctx, "commandstats").Val())["cmdstat_get"]
+	}
+	before := misses()
+	late := getLater(ctx, reader, keyOf(p, 1), returns("new"))
+	eventually(t, "the second call's read", true, func() bool { return misses() != before })
+	slow.release()
+	(<-early).want(t, "old")
+	(<-late).want(t, "new")
+}
+
 func TestAFullRedisTakesInvalidationsButNoValues(t *testing.T) {
 	t.Parallel()
 	for _, flavor := range testserver.Flavors {
